@@ -1,0 +1,584 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Viaduct: messages and remote memory between Linux processes.
+ *
+ * These rules hold for every call unless its comment says otherwise:
+ *  - It does not block, and it returns 0 or a negative errno value. On failure its outputs are unchanged.
+ *  - One thread at a time uses a worker and what belongs to it, unless the worker has VD_WORKER_SHARED.
+ *  - An operation that was posted (the call returned 0) yields exactly one completion. Its buffers are the library's
+ *    until then. Argument structs, iovec arrays and strings are the caller's again when the call returns.
+ *  - An options pointer may be NULL, and a zero field selects the default. Options structs grow only at the end:
+ *    set `size` to their sizeof. A field newer than the library gives -E2BIG.
+ */
+#ifndef VIADUCT_H
+#define VIADUCT_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+#define VD_VERSION "0.1.0"
+
+#define VD_FOREVER (-1)         /* a time-out that never expires */
+#define VD_IOV_MAX 256          /* pieces in one operation */
+#define VD_INJECT_MAX 4096      /* bytes in an operation with VD_INJECT */
+#define VD_TINY_MAX 128         /* bytes in a message that the receiver holds as part of its header */
+#define VD_PRIVATE_DATA_MAX 256 /* bytes that accompany a connect, accept or reject */
+#define VD_DISCRIMINATOR_MAX 64 /* bytes in a discriminator */
+#define VD_ADDR_MAX 112         /* bytes in the longest packed address */
+#define VD_ADDR_TEXT_MAX 128    /* bytes in the longest address as text, with its NUL */
+#define VD_DIRECTORY_PORT 7464  /* where other hosts ask who is listening */
+
+struct vd_worker;
+struct vd_listener;
+struct vd_conn;
+struct vd_mr;
+struct vd_message;
+
+/* ---- The library ---- */
+
+/** Return the version of the library that is running, such as "0.1.0". Thread-safe. */
+const char *vd_version(void);
+
+/** Return a constant sentence for @status, a result or a completion's status, in Viaduct's terms. Thread-safe. */
+const char *vd_strerror(int status);
+
+/** Return NULL if the VIADUCT_* environment variables are valid, or else a sentence on what is wrong. Thread-safe. */
+const char *vd_settings_error(void);
+
+/** A link, a copy path or a device. The strings last until the callback returns. */
+struct vd_feature {
+    const char *kind;   /* "link", "copy" or "device" */
+    const char *name;   /* such as "shm" */
+    const char *detail; /* what it is, or why it cannot be used */
+    int usable;
+};
+
+/** Try each link and copy path on this machine and call @report for each. Blocks briefly. Thread-safe. */
+void vd_features(void (*report)(const struct vd_feature *feature, void *arg), void *arg);
+
+/* ---- Addresses ---- */
+
+/*
+ * A packed address is a run of bytes whose first two give its kind and its length, so addresses of all kinds can
+ * stand back to back in one array and can be sent to other hosts. A call that fills a buffer takes its capacity in
+ * *size and leaves there the size needed; if that is more, it returns -ERANGE and writes nothing.
+ */
+
+enum vd_link_kind {
+    VD_LINK_AUTO, /* the fastest that reaches the peer */
+    VD_LINK_SHM,  /* shared memory */
+    VD_LINK_TCP,  /* iWARP over TCP */
+    VD_LINK_RDMA, /* a card, through verbs */
+};
+
+/** Return "auto", "shm", "tcp" or "rdma". Thread-safe. */
+const char *vd_link_name(enum vd_link_kind link);
+
+/**
+ * Resolve @text into packed addresses at @addrs; a name may give several. The forms are `host:port`, `[::1]:port`,
+ * `[fe80::1%eth0]:port`, a port alone (loopback), a host alone (with @default_port) and `unix:PATH`. A leading
+ * `shm://`, `tcp://` or `rdma://` forces a link. Blocks while a name is looked up. Thread-safe.
+ * On failure *@why, unless @why is NULL, is a constant sentence that names the cause.
+ * Return: 0; -EINVAL for bad text; -ENOENT for an unknown name; -ERANGE.
+ */
+int vd_addr_parse(const char *text, uint16_t default_port, void *addrs, size_t *size, const char **why);
+
+/** Return the length of the first address in the @size bytes at @addrs, or -EINVAL if it is malformed. Thread-safe. */
+int vd_addr_len(const void *addrs, size_t size);
+
+/** Write @addr as text that vd_addr_parse() accepts. Thread-safe. Return: 0; -EINVAL; -ERANGE. */
+int vd_addr_format(const void *addr, char *text, size_t *size);
+
+/** Pack an IPv4, IPv6 or Unix socket address. Thread-safe. Return: 0; -EAFNOSUPPORT; -EINVAL; -ERANGE. */
+int vd_addr_from_sockaddr(const struct sockaddr *sockaddr, enum vd_link_kind link, void *addr, size_t *size);
+
+/** Unpack @addr into a socket address. Thread-safe. Return: 0; -EINVAL; -ERANGE. */
+int vd_addr_to_sockaddr(const void *addr, struct sockaddr *sockaddr, size_t *size);
+
+/* ---- Completions ---- */
+
+enum vd_op {
+    /* The end of an operation. `context` is the one it was posted with. */
+    VD_OP_SEND = 1,
+    VD_OP_RECV,
+    VD_OP_PUT,
+    VD_OP_GET,
+    VD_OP_ATOMIC,
+    VD_OP_FLUSH,
+    VD_OP_MAP,
+    /* News of a connection. `context` is the connection's. Ignore values that you do not know. */
+    VD_OP_REQUEST = 32, /* a client waits for vd_accept() or vd_reject(); `context` is the listener's */
+    VD_OP_CONNECT,      /* a connect or accept has succeeded or failed */
+    VD_OP_DISCONNECT,   /* an established connection has ended; `len` messages from it can still be received */
+    VD_OP_CLOSE,        /* vd_close() or vd_abort() has finished; the last completion that names `conn` */
+    VD_OP_READY,        /* an operation that got -EAGAIN is worth trying again */
+    VD_OP_PUT_ARRIVED,  /* the peer's put with `imm` has placed `len` bytes at `buf` */
+    VD_OP_REFUSED,      /* we refused an operation of the peer's: `imm` is its vd_op, and `status` says why */
+};
+
+/* Flags of operations and completions. */
+#define VD_TAGGED (1U << 0) /* the message has a tag; tagged and untagged messages never match each other */
+#define VD_IMM (1U << 1)    /* `imm` travels with the send or put */
+#define VD_DELIVERED \
+    (1U << 2)               /* complete once the data is in the peer's receive or region, not when the buffer is free */
+#define VD_FENCE (1U << 3)  /* start only after every earlier operation on the connection has completed */
+#define VD_INJECT (1U << 4) /* take the data during the call and yield no completion */
+#define VD_MULTI (1U << 5)  /* receive: take message after message into one buffer */
+#define VD_DISCARD (1U << 6)  /* receive: take the message and drop its bytes */
+#define VD_REFUSE (1U << 7)   /* receive: fail the message, and this receive, with -EFAULT */
+#define VD_ATOMIC32 (1U << 8) /* atomic: work on 32 bits */
+#define VD_MORE (1U << 9)     /* completion: this VD_MULTI buffer is still the library's */
+#define VD_BY_PUT (1U << 10)  /* completion: a put with VD_IMM used up this receive (VD_CONN_STRICT only) */
+
+/*
+ * A completion's status is 0 or one of:
+ *   -EMSGSIZE      the message was longer than the receive
+ *   -EACCES        the key, range or rights of a put, get or atomic were wrong
+ *   -ENOBUFS       a strict connection had no receive posted
+ *   -EFAULT        the receive had VD_REFUSE
+ *   -ECANCELED     vd_cancel(), vd_close() or vd_abort() ended it
+ *   -ESHUTDOWN     the peer closed the connection
+ *   -ECONNRESET    the peer died or aborted
+ *   -ETIMEDOUT     the peer or the network fell silent
+ *   -ECONNABORTED  another operation's failure broke the connection
+ *   -EPROTO        the peer broke the protocol
+ * and for VD_OP_CONNECT also:
+ *   -ECONNREFUSED  nobody listens at the address
+ *   -ENXIO         nobody waits on the discriminator
+ *   -EPERM         the listener called vd_reject(), or does not admit this user
+ *   -EKEYREJECTED  the secrets differ, or only one side has one
+ *   -EPROTOTYPE    the attributes differ
+ * or an error of the system, such as -EHOSTUNREACH or -EMFILE. vd_conn_query() has the cause in words.
+ */
+struct vd_completion {
+    void *context;
+    struct vd_conn *conn; /* NULL for a receive that ended before any message matched it */
+    void *buf;            /* receive: where the message begins; map: the mapping */
+    uint64_t len;         /* bytes moved */
+    uint64_t sent_len;    /* receive: the whole message's length, more than `len` if it did not fit */
+    uint64_t tag;         /* with VD_TAGGED */
+    uint64_t imm;         /* with VD_IMM; for an atomic, the value that it found */
+    int32_t status;
+    uint16_t op;    /* enum vd_op */
+    uint16_t flags; /* VD_TAGGED, VD_IMM, VD_MORE, VD_BY_PUT */
+};
+
+/* ---- Workers ---- */
+
+#define VD_WORKER_SHARED (1U << 0) /* add a lock, so that any thread may call at any time */
+#define VD_WORKER_AUTO (1U << 1)   /* add a thread that makes progress while no one else does; implies SHARED */
+
+struct vd_worker_opts {
+    uint32_t size;
+    uint32_t flags;
+    uint32_t timeout_ms;     /* bounds a connect, a close, a mute peer and a cut network; default 10,000 */
+    uint32_t secret_len;     /* 1 to 4,096, with `secret` */
+    const void *secret;      /* admit only peers that prove they know it; it is never sent */
+    const char *secret_file; /* the same from a file, less trailing line ends; default $VIADUCT_SECRET_FILE */
+    /* With VD_WORKER_AUTO: called on that thread, with no lock held, when completions wait. It may call vd_poll(). */
+    void (*notify)(void *arg);
+    void *notify_arg;
+};
+
+/**
+ * Create a worker, which owns connections, listeners, the receives posted for them and one queue of completions.
+ * It cannot be used in a child after fork(); the child may create its own. Thread-safe.
+ * Return: 0; -EINVAL for bad options or settings (see vd_settings_error()); -ENOKEY if the secret file is empty or too
+ * long, or the error from reading it; -EMFILE; -ENOMEM.
+ */
+int vd_worker_create(const struct vd_worker_opts *opts, struct vd_worker **out);
+
+/**
+ * Close all that @worker owns and free it; NULL is ignored. Operations that have not completed are dropped. Blocks,
+ * at most for the time-out, until the sends that have completed are safely on their way.
+ */
+void vd_worker_destroy(struct vd_worker *worker);
+
+/** Return the cause, in words, of the last vd_listen(), vd_connect() or vd_list() call on @worker that failed. */
+const char *vd_worker_error(struct vd_worker *worker);
+
+/** Make progress and move up to @max completions to @out. With @max 0 it only makes progress. Return: their number. */
+int vd_poll(struct vd_worker *worker, struct vd_completion *out, int max);
+
+/**
+ * Like vd_poll(), but block until there is a completion: spin briefly, then sleep. @timeout_ms may be VD_FOREVER.
+ * Return: the number of completions; 0 after the time-out, vd_worker_wake() or a signal handler.
+ */
+int vd_wait(struct vd_worker *worker, struct vd_completion *out, int max, int timeout_ms);
+
+/** Make the current or next vd_wait() return, and the worker's descriptor readable. Safe in any thread or handler. */
+void vd_worker_wake(struct vd_worker *worker);
+
+/** Return a descriptor for your own poll or epoll. The worker keeps it: do not read or close it. See vd_worker_arm().
+ */
+int vd_worker_fd(struct vd_worker *worker);
+
+/**
+ * Call this before each sleep on vd_worker_fd().
+ * Return: 0 if the descriptor will become readable when vd_poll() has work; -EAGAIN if it has some now.
+ */
+int vd_worker_arm(struct vd_worker *worker);
+
+/**
+ * Take the lock of a VD_WORKER_SHARED worker, to guard your own state with it or to make several calls as one.
+ * It nests. vd_wait() gives it up while it sleeps. On other workers it does nothing.
+ */
+void vd_worker_lock(struct vd_worker *worker);
+
+/** Undo one vd_worker_lock(). */
+void vd_worker_unlock(struct vd_worker *worker);
+
+/* ---- Listening ---- */
+
+#define VD_LISTEN_ANY_USER (1U << 0) /* shared memory admits other users, isolated */
+#define VD_LISTEN_NAMED (1U << 1)    /* take only requests for a discriminator given to vd_listener_add() */
+#define VD_LISTEN_PATIENT (1U << 2)  /* a client that is alive may take any time over its part of the set-up */
+
+struct vd_listen_opts {
+    uint32_t size;
+    uint32_t flags;
+    uint32_t backlog;        /* requests held until accepted; default 4,096 */
+    uint32_t directory_port; /* default VD_DIRECTORY_PORT */
+    void *context;           /* for VD_OP_REQUEST */
+};
+
+/**
+ * Take connection requests at @address (see vd_addr_parse()), on every link unless it names one. Port 0 picks a free
+ * port. Each request arrives as VD_OP_REQUEST. A VD_LISTEN_NAMED listener of a VD_WORKER_AUTO worker also joins the
+ * directory of its address, where other hosts find it. Blocks while a name is looked up.
+ * Return: 0; -EADDRINUSE; -EADDRNOTAVAIL; -EINVAL; -ENOENT; -EMFILE; -ENOMEM. vd_worker_error() says more.
+ */
+int vd_listen(struct vd_worker *worker, const char *address, const struct vd_listen_opts *opts,
+              struct vd_listener **out);
+
+/** Write the packed address that @listener is bound to. Return: 0; -ERANGE. */
+int vd_listener_addr(struct vd_listener *listener, void *addr, size_t *size);
+
+/**
+ * Wait for clients that ask for @discriminator. Their VD_OP_REQUEST carries @context. With @once, the first of them
+ * uses the entry up. Of equal entries the oldest matches first.
+ * Return: 0; -EINVAL if @len is over VD_DISCRIMINATOR_MAX; -ENOSPC; -ENOMEM.
+ */
+int vd_listener_add(struct vd_listener *listener, const void *discriminator, size_t len, int once, void *context);
+
+/** Remove the entry added with @context. Return: 0; -ENOENT if there is none, as when a request has used it up. */
+int vd_listener_remove(struct vd_listener *listener, void *context);
+
+/** Stop listening and free @listener; NULL is ignored. Connections, and requests already reported, live on. */
+void vd_listener_close(struct vd_listener *listener);
+
+/** One thing that can be connected to. The pointers last until the callback returns. */
+struct vd_listing {
+    const void *addr;          /* packed */
+    const void *discriminator; /* NULL where a listener takes requests without one */
+    size_t discriminator_len;
+};
+
+/**
+ * Call @report for each listener and discriminator on @host: this user's on this host if it is NULL, otherwise those
+ * of `host[:port]`, a directory or a listener. Blocks, at most for the worker's time-out, and keeps completions queued.
+ * Return: 0, or an error as for VD_OP_CONNECT. vd_worker_error() says more.
+ */
+int vd_list(struct vd_worker *worker, const char *host, void (*report)(const struct vd_listing *listing, void *arg),
+            void *arg);
+
+/* ---- Connections ---- */
+
+enum vd_reliability {
+    VD_RELIABLE_DELIVERY,  /* once, intact and in order; a refused put or get breaks the connection */
+    VD_RELIABLE_RECEPTION, /* the same, and every send and put has VD_DELIVERED */
+    VD_UNRELIABLE,         /* a refused send or put is dropped and the connection lives on; no gets or atomics */
+};
+
+/*
+ * VIA's rules: a message that finds no receive is an error instead of being held, any failed receive breaks a reliable
+ * connection, a put with VD_IMM uses up a receive, and the last bytes of a put land last.
+ */
+#define VD_CONN_STRICT (1U << 0)
+#define VD_CONN_ISOLATED (1U << 1) /* over shared memory, share nothing but the rings, even with the same user */
+#define VD_CONN_ANY_USER (1U << 2) /* connect over shared memory to another user's listener too, isolated */
+#define VD_CONN_PATIENT (1U << 3)  /* once the peer's host has answered, wait as long as the peer is alive */
+#define VD_CONN_LOOKUP (1U << 4)   /* the address names a host and its directory's port: find the discriminator there */
+
+/* What a peer may do to memory. */
+#define VD_REMOTE_READ (1U << 0)
+#define VD_REMOTE_WRITE (1U << 1)
+#define VD_REMOTE_ATOMIC (1U << 2)
+
+/** Which regions a connection's peer can reach: those whose domain equals `domain` but for the bits in `ignore`. */
+struct vd_protection {
+    uint64_t domain;
+    uint64_t ignore;
+    uint32_t deny;     /* VD_REMOTE_* rights that this peer lacks, whatever a region grants */
+    uint32_t reserved; /* 0 */
+};
+
+struct vd_conn_opts {
+    uint32_t size;
+    uint32_t flags;
+    void *context;            /* for the connection's own completions */
+    const void *private_data; /* shown to the peer by vd_conn_query() */
+    uint32_t private_len;
+    int32_t timeout_ms; /* for the set-up; default the worker's; or VD_FOREVER */
+    /* The name that receives use for this peer, below 2^63. Connections may share one. Default: a name of its own. */
+    uint64_t source;
+    struct vd_protection protection;
+    /* The attributes. These and VD_CONN_STRICT must be equal at both ends. */
+    uint32_t reliability; /* enum vd_reliability */
+    uint32_t qos;         /* has no meaning beyond being compared */
+    uint64_t max_len;     /* of one send, put or get; default no limit */
+    /* For vd_connect() only. */
+    const void *discriminator; /* whom we want */
+    const void *local_discriminator;
+    uint32_t discriminator_len;
+    uint32_t local_discriminator_len;
+    /*
+     * Connect peer to peer through this listener of ours: both ends call vd_connect(), in any order, each naming the
+     * other's host and local discriminator, and get one connection between them.
+     */
+    struct vd_listener *peer_listener;
+};
+
+/**
+ * Start to connect to @address (see vd_addr_parse()). VD_OP_CONNECT reports the outcome. Operations may be posted at
+ * once; they wait for the connection. Release *@out with vd_close() in every case. Blocks while a name is looked up.
+ * Return: 0; -EINVAL; -ENOENT; -ENOMEM. vd_worker_error() says more.
+ */
+int vd_connect(struct vd_worker *worker, const char *address, const struct vd_conn_opts *opts, struct vd_conn **out);
+
+/** Like vd_connect(), to the first that answers of the packed addresses, of any kinds, in the @size bytes at @addrs. */
+int vd_connect_addrs(struct vd_worker *worker, const void *addrs, size_t size, const struct vd_conn_opts *opts,
+                     struct vd_conn **out);
+
+/**
+ * Accept the request @conn. VD_OP_CONNECT follows once the client has confirmed, or with an error if it has left.
+ * Operations may be posted at once. Release @conn with vd_close().
+ * Return: 0; -EPROTOTYPE if the attributes differ; -EINVAL; -ENOMEM. After a failure the request still stands.
+ */
+int vd_accept(struct vd_conn *conn, const struct vd_conn_opts *opts);
+
+/** Turn down the request @conn, with private data, and free it. Return: 0; -EINVAL, after which it still stands. */
+int vd_reject(struct vd_conn *conn, const void *private_data, size_t len);
+
+/**
+ * Close @conn gracefully: receives that wait for it are cancelled and messages held from it are dropped, while what was
+ * sent or posted is still delivered, within the worker's time-out. VD_OP_CLOSE follows all its other completions. The
+ * handle stays valid for vd_conn_query() and its like until the poll after the one that returns VD_OP_CLOSE.
+ */
+void vd_close(struct vd_conn *conn);
+
+/** Like vd_close(), but at once: every operation is cancelled, and sends that have completed may be lost. */
+void vd_abort(struct vd_conn *conn);
+
+/** The pointers last as long as the connection. */
+struct vd_conn_info {
+    uint32_t size;           /* set by the caller */
+    int32_t status;          /* 0 if established; -EINPROGRESS before; afterwards why it ended */
+    const char *error;       /* that status in words, or "" */
+    uint32_t link;           /* enum vd_link_kind; VD_LINK_AUTO until one is chosen */
+    uint32_t flags;          /* VD_CONN_STRICT as the peer asked, VD_CONN_ISOLATED as in force */
+    const char *link_reason; /* why this link */
+    const void *local_addr;  /* packed, or NULL until known */
+    const void *peer_addr;
+    /* What the peer sent with its connect, accept or reject. */
+    const void *private_data;
+    const void *peer_discriminator;
+    uint32_t private_len;
+    uint32_t peer_discriminator_len;
+    uint32_t reliability;
+    uint32_t qos;
+    uint64_t max_len;
+};
+
+/** Describe @conn. Return: 0; -EINVAL if `size` is not set. */
+int vd_conn_query(struct vd_conn *conn, struct vd_conn_info *info);
+
+/** Return the context that @conn was made or accepted with. */
+void *vd_conn_context(const struct vd_conn *conn);
+
+/** Return the name that selects messages from @conn in a receive. */
+uint64_t vd_conn_source(const struct vd_conn *conn);
+
+/** Change which regions the peer of @conn can reach. */
+void vd_conn_protect(struct vd_conn *conn, const struct vd_protection *protection);
+
+/* ---- Messages ---- */
+
+/*
+ * Messages from one connection match receives in the order they were sent, each taking the oldest receive that fits,
+ * and those receives complete in the order they were matched. No buffer needs registering. Every call that posts to a
+ * connection can return:
+ *   -EAGAIN    the peer or the completion queue is behind: poll, and try again (VD_OP_READY says when)
+ *   -EINVAL    bad flags, or more than VD_IOV_MAX pieces
+ *   -EMSGSIZE  over the connection's max_len, or over VD_INJECT_MAX with VD_INJECT
+ *   -ENOMEM
+ *   the status that ended the connection, or -ECANCELED after vd_close()
+ * The argument structs grow only by fields that a new flag selects.
+ */
+
+/** Send @len bytes without a tag. */
+int vd_send(struct vd_conn *conn, const void *buf, size_t len, void *context);
+
+/** Send @len bytes with @tag. */
+int vd_send_tagged(struct vd_conn *conn, const void *buf, size_t len, uint64_t tag, void *context);
+
+struct vd_send_args {
+    const struct iovec *iov;
+    uint32_t iov_count;
+    uint32_t flags; /* VD_TAGGED, VD_IMM, VD_DELIVERED, VD_FENCE, VD_INJECT */
+    void *context;
+    uint64_t tag;
+    uint64_t imm;
+};
+
+/**
+ * Send, with every option. On an established connection a send with VD_INJECT leaves during the call or gets -EAGAIN;
+ * it cannot have VD_DELIVERED or be used under VD_RELIABLE_RECEPTION.
+ */
+int vd_sendmsg(struct vd_conn *conn, const struct vd_send_args *args);
+
+/** Receive an untagged message from @conn. After the peer has gone, messages that had arrived can still be received. */
+int vd_recv(struct vd_conn *conn, void *buf, size_t len, void *context);
+
+/** Receive a message from @conn whose tag equals @tag but for the bits in @ignore. */
+int vd_recv_tagged(struct vd_conn *conn, void *buf, size_t len, uint64_t tag, uint64_t ignore, void *context);
+
+#define VD_ANY_SOURCE 0
+
+struct vd_recv_args {
+    const struct iovec *iov;
+    uint32_t iov_count;
+    uint32_t flags; /* VD_TAGGED, and at most one of VD_MULTI, VD_DISCARD, VD_REFUSE */
+    void *context;
+    uint64_t tag;
+    uint64_t ignore;
+    uint64_t source;   /* VD_ANY_SOURCE, vd_conn_source(), or a name that a future connection will have */
+    uint64_t min_free; /* VD_MULTI: hand the buffer (one piece) back once less than this is left, or nothing */
+};
+
+/**
+ * Receive, with every option. A receive for one source fails when the last connection with that name ends; one for
+ * any source outlives every connection. A VD_MULTI receive yields one completion a message, all but the last with
+ * VD_MORE.
+ * Return: 0; -EINVAL; -EAGAIN with 1,048,576 receives posted; -ENOMEM; or the status that ended the source.
+ */
+int vd_recvmsg(struct vd_worker *worker, const struct vd_recv_args *args);
+
+/**
+ * Describe in *@info the held message that @args would receive; only its flags, tag, ignore and source count. Makes no
+ * progress. Unless @claim is NULL, also set the message aside for vd_recv_claimed().
+ * Return: 0; -ENOMSG if there is none.
+ */
+int vd_probe(struct vd_worker *worker, const struct vd_recv_args *args, struct vd_completion *info,
+             struct vd_message **claim);
+
+/**
+ * Receive, or with VD_DISCARD drop, a claimed @message; only the buffers, flags and context of @args count.
+ * Return: 0, after which @message is gone; -EINVAL; -ENOMEM.
+ */
+int vd_recv_claimed(struct vd_message *message, const struct vd_recv_args *args);
+
+/** Complete with -ECANCELED a receive that has @context and no message yet. Return: 0; -ENOENT if there is none. */
+int vd_cancel(struct vd_worker *worker, void *context);
+
+/** Complete once every earlier operation on @conn has completed and the peer has taken in all that they sent. */
+int vd_flush(struct vd_conn *conn, void *context);
+
+/* ---- Memory ---- */
+
+/**
+ * Allocate @len zeroed, page-aligned bytes that a local peer of the same user can map, so that a large transfer from
+ * them is one plain copy. Each block holds a file descriptor: take few, and divide them yourself. Thread-safe.
+ * Return: 0; -EINVAL if @len is 0; -EMFILE; -ENOMEM.
+ */
+int vd_alloc(size_t len, void **out);
+
+/** Free a block from vd_alloc(); NULL is ignored. A peer that still maps it sees zeros. Thread-safe. */
+void vd_free(void *block);
+
+#define VD_MR_OFFSETS (1U << 0) /* peers address the region from 0 instead of by our pointers */
+
+struct vd_mr_opts {
+    uint32_t size;
+    uint32_t flags;
+    uint64_t domain; /* see struct vd_protection */
+};
+
+/**
+ * Let peers that know its key reach @len bytes at @buf with the VD_REMOTE_* @rights. A region belongs to the process,
+ * not to a worker, and regions may overlap. Thread-safe.
+ * Return: 0; -EINVAL; -ENOSPC with 16,777,216 regions; -ENOMEM.
+ */
+int vd_mr_register(void *buf, size_t len, unsigned rights, const struct vd_mr_opts *opts, struct vd_mr **out);
+
+/** Return the key of @mr: random, never 0, and the same on every connection. Thread-safe. */
+uint32_t vd_mr_key(const struct vd_mr *mr);
+
+/** Change the rights and domain of @mr. Thread-safe. Return: 0; -EINVAL. */
+int vd_mr_modify(struct vd_mr *mr, unsigned rights, uint64_t domain);
+
+/** Free @mr; NULL is ignored. On return no peer can change the memory or start to read it. Thread-safe. */
+void vd_mr_deregister(struct vd_mr *mr);
+
+/* ---- Remote memory ---- */
+
+/*
+ * The target takes no part but to make progress. What follows a put on its connection takes effect after it; a get may
+ * see later puts unless they have VD_FENCE. These calls fail as the sends do.
+ */
+
+/** Write @len bytes to @remote_addr in the peer's region @key. */
+int vd_put(struct vd_conn *conn, const void *buf, size_t len, uint64_t remote_addr, uint32_t key, void *context);
+
+/** Read @len bytes from @remote_addr in the peer's region @key. -EOPNOTSUPP under VD_UNRELIABLE. */
+int vd_get(struct vd_conn *conn, void *buf, size_t len, uint64_t remote_addr, uint32_t key, void *context);
+
+struct vd_rma_args {
+    const struct iovec *iov;
+    uint32_t iov_count;
+    uint32_t flags; /* VD_FENCE; for a put also VD_IMM, VD_DELIVERED, VD_INJECT */
+    void *context;
+    uint64_t remote_addr;
+    uint64_t imm;
+    uint32_t key;
+};
+
+/** Put, with every option. With VD_IMM the peer gets VD_OP_PUT_ARRIVED once the data is in place. */
+int vd_putmsg(struct vd_conn *conn, const struct vd_rma_args *args);
+
+/** Get, with every option. */
+int vd_getmsg(struct vd_conn *conn, const struct vd_rma_args *args);
+
+/**
+ * Add @value to the aligned 64-bit word at @remote_addr; the completion's `imm` is the word before. It is atomic
+ * against every peer and against the owner's C11 atomics. @flags may have VD_FENCE and VD_ATOMIC32.
+ */
+int vd_fetch_add(struct vd_conn *conn, uint64_t remote_addr, uint32_t key, uint64_t value, unsigned flags,
+                 void *context);
+
+/** Like vd_fetch_add(), but store @value if the word equals @expected. */
+int vd_compare_swap(struct vd_conn *conn, uint64_t remote_addr, uint32_t key, uint64_t expected, uint64_t value,
+                    unsigned flags, void *context);
+
+/**
+ * Map @len bytes of the peer's region for reading, with no copy; the completion's `buf` points at them until
+ * vd_unmap(), even if the peer dies. It completes with -EOPNOTSUPP, and the connection lives on, unless the region is
+ * memory from vd_alloc() and the link is shared memory that is not isolated.
+ */
+int vd_map(struct vd_conn *conn, size_t len, uint64_t remote_addr, uint32_t key, void *context);
+
+/** Remove a mapping that vd_map() made of @len bytes. Thread-safe. */
+void vd_unmap(const void *buf, size_t len);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+#endif

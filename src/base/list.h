@@ -1,0 +1,66 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A circular list whose nodes live inside their items. A node that is on no list points at itself. */
+#ifndef VD_BASE_LIST_H
+#define VD_BASE_LIST_H
+
+#include "base/compiler.h"
+
+#include <stdbool.h>
+
+struct vd_node {
+    struct vd_node *next, *prev;
+};
+
+/* The body may remove @node, but no other. */
+#define VD_EACH(node, head) \
+    for (struct vd_node *node = (head)->next, *node##_after = node->next; node != (head); \
+         node = node##_after, node##_after = node->next)
+
+static inline void vd_list_init(struct vd_node *node)
+{
+    node->next = node->prev = node;
+}
+
+/* For a head: it has no items. For an item's node: it is on no list. */
+static inline bool vd_list_empty(const struct vd_node *node)
+{
+    return node->next == node;
+}
+
+static inline void vd_list_append(struct vd_node *head, struct vd_node *node)
+{
+    struct vd_node *last = head->prev;
+    node->prev = last;
+    node->next = head;
+    last->next = node;
+    head->prev = node;
+}
+
+/* Leaves @node stale: for a node that is about to be freed or appended elsewhere. */
+static inline void vd_list_unlink(struct vd_node *node)
+{
+    struct vd_node *next = node->next;
+    struct vd_node *prev = node->prev;
+    prev->next = next;
+    next->prev = prev;
+}
+
+static inline void vd_list_remove(struct vd_node *node)
+{
+    vd_list_unlink(node);
+    vd_list_init(node);
+}
+
+/* Removes and returns the first node, or NULL. */
+static inline struct vd_node *vd_list_pop(struct vd_node *head)
+{
+    struct vd_node *node = head->next;
+    if (node == head)
+        return NULL;
+    head->next = node->next;
+    node->next->prev = head;
+    vd_list_init(node);
+    return node;
+}
+
+#endif

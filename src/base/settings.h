@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The VIADUCT_* environment variables, and the options structs of the public API. */
+#ifndef VD_BASE_SETTINGS_H
+#define VD_BASE_SETTINGS_H
+
+#include "viaduct.h"
+
+#include <stdbool.h>
+
+#define VD_ERROR_MAX 256 /* bytes in a cause given in words */
+
+struct vd_settings {
+    enum vd_link_kind link;      /* VIADUCT_LINK */
+    bool crc;                    /* VIADUCT_CRC */
+    uint16_t port_min, port_max; /* VIADUCT_PORTS; both 0 if the kernel picks */
+    const char *secret_file;     /* VIADUCT_SECRET_FILE, or NULL */
+};
+
+/* Reads the environment as it is now. Returns 0, or -EINVAL with the cause in @error. */
+int vd_settings_read(struct vd_settings *out, char error[VD_ERROR_MAX]);
+
+/* Copies a caller's options, which may be NULL, older or newer, into our own @size. Returns 0, -EINVAL or -E2BIG. */
+int vd_opts_copy(void *ours, size_t size, const void *theirs);
+
+/* Copies as much of our @size bytes as the caller's struct, which begins with its size, holds. Returns 0 or -EINVAL. */
+int vd_info_copy(void *theirs, const void *ours, size_t size);
+
+#endif

@@ -1,0 +1,59 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What a kind of link provides, and what all kinds share. For use inside link/ only. */
+#ifndef VD_LINK_DRIVER_H
+#define VD_LINK_DRIVER_H
+
+#include "link/link.h"
+
+#define VD_LINK_BACKLOG 4096
+
+typedef void vd_feature_fn(const struct vd_feature *feature, void *arg);
+
+/* @opts is never NULL, and its timeout_ms and backlog are never 0. */
+struct vd_link_driver {
+    int (*connect)(struct vd_worker *worker, const struct vd_addr *addr, const struct vd_link_opts *opts,
+                   struct vd_link **out);
+    int (*listen)(struct vd_worker *worker, const struct vd_addr *addr, const struct vd_link_opts *opts,
+                  struct vd_link_listener **out);
+    void (*features)(vd_feature_fn *report, void *arg);
+};
+
+extern const struct vd_link_driver vd_shm_driver, vd_iwarp_driver, vd_verbs_driver;
+
+/* Sets up the common part of a zeroed link. From then on it ends through vd_link_destroy(). */
+void vd_link_init(struct vd_link *link, struct vd_worker *worker, enum vd_link_kind kind,
+                  const struct vd_link_ops *ops);
+
+/* `expose` and `withdraw` for a link that checks keys itself. */
+int vd_window_expose(struct vd_link *link, struct vd_window *window);
+void vd_window_withdraw(struct vd_link *link, struct vd_window *window);
+/* Withdraws the window that a peer's send names, and sets link->invalidated. Returns 0 or -ENOKEY. */
+int vd_window_invalidate(struct vd_link *link, uint32_t key);
+
+/*
+ * Checks a peer's access to a window or region and sets *@out to the memory. On success, copy or make one non-blocking
+ * system call and then call vd_link_release(); check again for the next part. Errors are vd_region_acquire()'s.
+ */
+int vd_link_acquire(struct vd_link *link, uint32_t key, uint64_t addr, uint64_t len, unsigned right,
+                    struct vd_cursor *out);
+void vd_link_release(uint32_t key);
+
+/* A listening socket. It rests, instead of spinning, while the process is out of descriptors. */
+struct vd_acceptor {
+    struct vd_worker *worker;
+    int fd;
+    /* @fd is non-blocking and adopted. The callback may stop and free the acceptor. */
+    void (*accepted)(struct vd_acceptor *acceptor, int fd);
+    struct vd_watch watch;
+    struct vd_timer rest;
+};
+
+/* Calls listen() on the bound @fd and takes it over, even on failure. Set `accepted` first. */
+int vd_acceptor_start(struct vd_acceptor *acceptor, struct vd_worker *worker, int fd);
+void vd_acceptor_stop(struct vd_acceptor *acceptor);
+
+/* Calls @try_bind on *@addr, or for port 0 on ports in VIADUCT_PORTS until one does not give -EADDRINUSE. */
+int vd_link_bind(struct vd_worker *worker, struct vd_addr *addr, int (*try_bind)(const struct vd_addr *addr, void *arg),
+                 void *arg);
+
+#endif

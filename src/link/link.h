@@ -1,0 +1,266 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * A link: an ordered, reliable queue pair with send, remote write, remote read and send-with-invalidate.
+ *
+ * It takes no posted receives. It lends its buffers instead: a small message is written in place (reserve, commit) and
+ * read in place (the `message` upcall), and a large one moves from and to the user's memory (post, and the sink).
+ *
+ * Upcalls come only from the worker's progress, never from inside a call to the link. They may make any call to the
+ * link, vd_link_destroy() included. So a call that meets a broken link does not fail: `closed` reports it later.
+ */
+#ifndef VD_LINK_LINK_H
+#define VD_LINK_LINK_H
+
+#include "base/addr.h"
+#include "base/cursor.h"
+#include "base/memory.h"
+#include "base/worker.h"
+
+#include <uthash.h>
+
+#define VD_LINK_HEAD 64            /* bytes of a message that its first upcall shows at least, if it has so many */
+#define VD_LINK_BOOTSTRAP_MAX 1024 /* every link carries and reserves a message of this size, from the start */
+
+struct vd_link;
+
+/* Memory as its owner describes it to the peer. */
+struct vd_segment {
+    uint64_t addr;
+    uint64_t len;
+    uint32_t key;
+};
+
+enum vd_link_verb { VD_LINK_SEND, VD_LINK_WRITE, VD_LINK_READ };
+
+/* The caller owns it, and leaves it and its buffers alone until it is done or the link has ended. */
+struct vd_link_op {
+    struct vd_node node; /* the link's */
+    enum vd_link_verb verb;
+    uint32_t key;          /* write, read: the peer's; send: one of the peer's to invalidate, or 0 */
+    uint64_t addr;         /* write, read */
+    struct vd_cursor data; /* of any length, registered or not; the link moves it on */
+    uint32_t head_len;     /* send: bytes of `head` that go before `data` */
+    uint8_t head[VD_LINK_HEAD];
+    /* The buffer is free (send, write) or filled (read). Never called once the link has ended. */
+    void (*done)(struct vd_link_op *op);
+    uint64_t scratch[2]; /* the link's */
+};
+
+/* Memory that this link's peer alone may reach for a while. The caller owns it and fills in the first three fields. */
+struct vd_window {
+    struct vd_cursor data;
+    unsigned rights;           /* VD_REMOTE_READ, VD_REMOTE_WRITE */
+    uint32_t region_key;       /* if not 0, `data` is flat and inside this region, whose end also ends the access */
+    struct vd_segment segment; /* for the peer; its key is 0 while the window is not exposed */
+    void *device;              /* the link's */
+    UT_hash_handle hh;         /* the link's */
+};
+
+/* Why a link ended. */
+struct vd_link_end {
+    /*
+     * 0: our vd_link_close() has finished. -ESHUTDOWN: the peer's stream ended between messages. -ECONNRESET: it died
+     * or aborted. -EACCES: a write, read or invalidation was refused. -EMSGSIZE: a message was over `max_recv`.
+     * -EPROTO. -ETIMEDOUT. Or an error of the system, such as -ECONNREFUSED.
+     */
+    int status;
+    unsigned refused; /* with -EACCES: the VD_REMOTE_* right that we refused the peer, or 0 if the peer refused us */
+    char text[VD_ERROR_MAX];
+};
+
+struct vd_link_handler {
+    /* An outgoing link is up. */
+    void (*connected)(struct vd_link *link);
+    /*
+     * A message begins. @data is lent until the return, and a peer may be rewriting it. If @more follows, the handler
+     * sets link->sink to where the rest goes; what does not fit there is dropped.
+     */
+    void (*message)(struct vd_link *link, const uint8_t *data, size_t len, bool more);
+    /* The rest of that message, @len bytes with the dropped ones, has arrived intact. */
+    void (*rest)(struct vd_link *link, size_t len);
+    /* A vd_link_reserve() that returned NULL is worth trying again. */
+    void (*writable)(struct vd_link *link);
+    /*
+     * The last upcall. All that the peer sent before its end has been delivered. The link has let go of every posted
+     * op and touches no buffer again, nor can the peer. The owner still withdraws its windows and destroys the link.
+     */
+    void (*closed)(struct vd_link *link, const struct vd_link_end *end);
+};
+
+struct vd_link_opts {
+    uint32_t timeout_ms;    /* for the set-up, a close and a cut network; 0 for the worker's */
+    bool patient;           /* no deadline on the parts of the set-up that wait for the peer's program */
+    bool any_user;          /* shm: the peer may be another user */
+    bool depths_in_private; /* also exchange the read depths as MS-SMBD appendix A has it */
+    uint32_t max_recv;      /* the longest message that we take; 0 for the link's choice */
+    uint32_t recv_depth;    /* on a card, receives to keep posted; 0 for the link's choice */
+    uint32_t send_depth;    /* on a card, entries in the send queue; 0 for the link's choice */
+    uint32_t reads_in;      /* IRD; 0 for the link's choice */
+    uint32_t reads_out;     /* ORD; 0 for the link's choice */
+    uint32_t backlog;       /* listening: links in set-up at once, beyond which the oldest is dropped; 0 for 4,096 */
+    const struct vd_addr *from; /* connecting: the source address, or NULL */
+};
+
+/* One side's part in a copy that both ends may share; see `direct` below. */
+struct vd_share {
+    uint8_t *local;
+    uint64_t len;
+    struct vd_segment remote; /* the source, or the destination with the ticket as its key */
+    uint32_t ticket;          /* 0 if the receiver copies alone */
+    bool sending;
+    uint64_t copied; /* by this side */
+};
+
+/* Copies straight between two processes of one host. */
+struct vd_link_direct {
+    /* Sender: describes a buffer that the peer may be able to read. Returns false if it cannot. */
+    bool (*offer)(struct vd_link *link, const void *buf, size_t len, struct vd_segment *out);
+    /* Receiver: returns whether to copy this way, and sets the ticket if the sender is invited to help. */
+    bool (*begin)(struct vd_link *link, struct vd_share *share);
+    /* Either: claims and copies one chunk. Returns 1 if more may be left, 0 if none is, or an error. */
+    int (*step)(struct vd_link *link, struct vd_share *share);
+    /* Receiver: the sender has finished with the ticket. */
+    void (*end)(struct vd_link *link, struct vd_share *share);
+    /* Owner: lets the peer map a buffer, which the next message describes by *@out. Returns 0, -EAGAIN or an error. */
+    int (*lend)(struct vd_link *link, const void *buf, size_t len, struct vd_segment *out);
+    /* Peer: maps it, for vd_unmap(). */
+    int (*map)(struct vd_link *link, const struct vd_segment *segment, void **out);
+};
+
+/* Each is described at its vd_link_*() function. */
+struct vd_link_ops {
+    int (*activate)(struct vd_link *link, bool isolated); /* may be NULL */
+    void *(*reserve)(struct vd_link *link, size_t len);
+    void (*commit)(struct vd_link *link, size_t len, bool urgent);
+    bool (*post)(struct vd_link *link, struct vd_link_op *op);
+    int (*expose)(struct vd_link *link, struct vd_window *window);
+    void (*withdraw)(struct vd_link *link, struct vd_window *window);
+    void (*close)(struct vd_link *link);
+    void (*stop)(struct vd_link *link); /* ends the link with no upcall; harmless if it has ended */
+    void (*free)(struct vd_link *link); /* later, outside any call of the link's own */
+};
+
+struct vd_link {
+    /* A link may keep `room` bytes at `next` reserved ahead, which saves vd_link_reserve() a call. */
+    uint8_t *next;
+    size_t room;
+    const struct vd_link_ops *ops;
+    struct vd_worker *worker;
+
+    /* The owner's, to set at any time. */
+    const struct vd_link_handler *handler;
+    void *owner;
+    struct vd_cursor sink;
+    const struct vd_protection *protection; /* which regions the peer can reach; NULL for none */
+    bool ordered;                           /* place a write's last bytes last, and only once they are known good */
+
+    /* The link's, valid once it is up. */
+    enum vd_link_kind kind;
+    struct vd_addr local, peer;
+    uint32_t max_reserve; /* the most that vd_link_reserve() takes; what is longer is better posted */
+    uint32_t max_eager;   /* beyond this, asking first and writing into place beats one send */
+    uint32_t max_recv;    /* the longest message that the peer may send us */
+    uint32_t recv_slots;  /* messages that the peer may have under way before one finds no buffer; 0 for no limit */
+    bool own_keys;        /* the peer reaches only windows, not regions by their keys: a card */
+    bool isolated;
+    const struct vd_link_direct *direct; /* NULL unless the link has such copies */
+    /* During the upcall that ends a message: the key of the window that it withdrew, or 0. */
+    uint32_t invalidated;
+
+    /* link.c's. */
+    struct vd_window *windows;
+    uint32_t window_key;
+    bool destroyed;
+    struct vd_task reaper;
+};
+
+/*
+ * Starts to connect over @kind, which is not VD_LINK_AUTO. `connected` or `closed` follows.
+ * Returns 0, or an error that is known at once, with its cause in vd_worker_error(). -ECONNREFUSED means that nobody
+ * listens and -ENODEV that this link does not reach the address; -EPERM that the listener is another user's.
+ */
+int vd_link_connect(struct vd_worker *worker, enum vd_link_kind kind, const struct vd_addr *addr,
+                    const struct vd_link_opts *opts, const struct vd_link_handler *handler, void *owner,
+                    struct vd_link **out);
+
+struct vd_link_listener {
+    struct vd_addr addr; /* as bound, with the port that was picked */
+    /* A link is up. Set its handler and owner, or destroy it, before returning. Its peer sends first. */
+    void (*accepted)(struct vd_link_listener *listener, struct vd_link *link);
+    void *owner;
+    void (*close)(struct vd_link_listener *listener); /* frees it; may be called from `accepted` */
+};
+
+/*
+ * Listens on @kind. For port 0, TCP and RDMA pick one within VIADUCT_PORTS; shm needs a port or a path.
+ * The caller sets `accepted` and `owner` in *@out. Returns 0 or an error, with its cause in vd_worker_error().
+ */
+int vd_link_listen(struct vd_worker *worker, enum vd_link_kind kind, const struct vd_addr *addr,
+                   const struct vd_link_opts *opts, struct vd_link_listener **out);
+
+/*
+ * Says that the peer is trusted enough to share memory with. Until then a link need carry no more than a few messages
+ * of VD_LINK_BOOTSTRAP_MAX, by reserve and commit. Each side activates before it reads what the other sent after
+ * activating. Returns 0 or an error.
+ */
+static inline int vd_link_activate(struct vd_link *link, bool isolated)
+{
+    return link->ops->activate ? link->ops->activate(link, isolated) : 0;
+}
+
+/*
+ * Returns room for a message of @len bytes, at most max_reserve; commit it before any other call. Returns NULL, and
+ * `writable` follows, if there is none now or the message would overtake an op that is posted.
+ */
+static inline void *vd_link_reserve(struct vd_link *link, size_t len)
+{
+    return VD_LIKELY(len < link->room) ? link->next : link->ops->reserve(link, len);
+}
+
+/*
+ * Sends the reserved message, whose @len is the one reserved. It leaves at once if it is @urgent or the first since a
+ * progress call; otherwise it may wait for the next one, to share a system call.
+ */
+static inline void vd_link_commit(struct vd_link *link, size_t len, bool urgent)
+{
+    link->ops->commit(link, len, urgent);
+}
+
+/*
+ * Queues @op behind all that was sent before. Returns true if it is done already, and then `done` is not called.
+ * Sends and writes are done in the order posted, and so are reads; a later op may take effect before a read does.
+ */
+static inline bool vd_link_post(struct vd_link *link, struct vd_link_op *op)
+{
+    return link->ops->post(link, op);
+}
+
+/*
+ * Sets window->segment. Unless it is part of a region, the link may expose less than asked, but never nothing.
+ * Returns 0 or an error, with its cause in vd_worker_error().
+ */
+static inline int vd_link_expose(struct vd_link *link, struct vd_window *window)
+{
+    return link->ops->expose(link, window);
+}
+
+/* On return the peer cannot reach @window. Harmless if it is not exposed. */
+static inline void vd_link_withdraw(struct vd_link *link, struct vd_window *window)
+{
+    if (window->segment.key != 0)
+        link->ops->withdraw(link, window);
+}
+
+/*
+ * Ends the link once all that was committed or posted will reach the peer even if this process exits. No more messages
+ * are delivered. `closed` follows within the time-out, with status 0 if all went well.
+ */
+static inline void vd_link_close(struct vd_link *link)
+{
+    link->ops->close(link);
+}
+
+/* Ends the link at once, with the guarantees of `closed` but no upcall, and frees it. Withdraw its windows first. */
+void vd_link_destroy(struct vd_link *link);
+
+#endif

@@ -1,0 +1,71 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The seam between the connection manager (cm/), which owns a link until the two ends agree, and the data path, which
+ * owns it afterwards. cm/ implements the public calls that listen, connect, accept, reject, list and query; the data
+ * path implements the rest. All of this runs inside the worker's bracket.
+ */
+#ifndef VD_VI_SETUP_H
+#define VD_VI_SETUP_H
+
+#include "link/link.h"
+
+/* What each side states in its request or accept, and the other keeps to. */
+struct vd_terms {
+    uint32_t max_packet;    /* the longest packet that it takes */
+    uint32_t slots;         /* packets that may be under way to it; 0 for no limit */
+    uint32_t hold_messages; /* unmatched messages that it holds */
+    uint32_t hold_bytes;    /* and their payload */
+    uint32_t alive_ms;      /* it sends something at least this often; 0 for no promise */
+    uint32_t features;      /* VD_FEATURE_*; unknown bits are ignored */
+};
+
+#define VD_FEATURE_OWN_KEYS (1U << 0) /* its link is a card: ask before each put or get */
+
+/* The part of a connection that cm/ sees. */
+struct vd_conn_setup {
+    struct vd_worker *worker;
+    struct vd_cm_conn *cm;    /* cm/'s own */
+    int status;               /* as in struct vd_conn_info; the data path sets it */
+    char error[VD_ERROR_MAX]; /* likewise */
+};
+
+/* ---- Provided by the data path ---- */
+
+/* Makes a connection that is not yet established. Returns 0 or -ENOMEM. */
+int vd_conn_create(struct vd_worker *worker, struct vd_conn **out);
+struct vd_conn_setup *vd_conn_setup(struct vd_conn *conn);
+
+/*
+ * Takes the context, source, protection, attributes and VD_CONN_STRICT from @opts, which has our own size. From then on
+ * the user may post. Call it once. Returns 0, -EINVAL or -ENOMEM.
+ */
+int vd_conn_configure(struct vd_conn *conn, const struct vd_conn_opts *opts);
+
+/* Queues VD_OP_REQUEST with @context. */
+void vd_conn_announce(struct vd_conn *conn, void *context);
+
+struct vd_terms vd_terms_offer(const struct vd_link *link);
+/* Whether a peer's terms can be worked with. */
+bool vd_terms_valid(const struct vd_terms *terms);
+
+/*
+ * Takes over the activated @link, queues VD_OP_CONNECT and sends what was posted. The client calls it after it has
+ * committed CONN_ACK, the server from the upcall that delivers it.
+ */
+void vd_conn_start(struct vd_conn *conn, struct vd_link *link, const struct vd_terms *peer);
+
+/* Ends the set-up of a configured connection: queues VD_OP_CONNECT with @status and fails what was posted. */
+void vd_conn_setup_failed(struct vd_conn *conn, int status, const char *format, ...) VD_PRINTF(3, 4);
+
+/* Frees, with no completion, a connection that the user has rejected or never seen. It calls vd_cm_release(). */
+void vd_conn_discard(struct vd_conn *conn);
+
+/* ---- Provided by cm/ ---- */
+
+/* The user has closed @conn before vd_conn_start() or vd_conn_setup_failed(): stop, and call neither. */
+void vd_cm_abandon(struct vd_conn *conn);
+
+/* @conn is being freed, and so must its `cm` be. By then the worker's VD_LAYER_CM may have been destroyed. */
+void vd_cm_release(struct vd_conn *conn);
+
+#endif

@@ -1,0 +1,30 @@
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
+
+# Makes the cmocka program test_NAME and registers it. INTERNAL links the engine's objects instead of the library.
+function(add_cmocka_test name)
+    cmake_parse_arguments(PARSE_ARGV 1 arg "INTERNAL" "TIMEOUT" "SOURCES;LIBRARIES")
+    add_executable(test_${name} ${arg_SOURCES})
+    target_link_libraries(test_${name} PRIVATE test_support $<IF:$<BOOL:${arg_INTERNAL}>,engine,viaduct> ${arg_LIBRARIES})
+    if(arg_INTERNAL)
+        target_sources(test_${name} PRIVATE $<TARGET_OBJECTS:engine>)
+    endif()
+    add_test(NAME ${name} COMMAND test_${name})
+    if(NOT arg_TIMEOUT)
+        set(arg_TIMEOUT 120)
+    endif()
+    set_tests_properties(${name} PROPERTIES TIMEOUT ${arg_TIMEOUT})
+endfunction()
+
+if(support_sources)
+    add_library(test_support STATIC ${support_sources})
+    target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+    target_link_libraries(test_support PUBLIC PkgConfig::CMOCKA Threads::Threads)
+else()
+    add_library(test_support INTERFACE)
+    target_link_libraries(test_support INTERFACE PkgConfig::CMOCKA)
+endif()
+
+file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
+add_folders(${folders})
