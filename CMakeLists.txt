@@ -2,6 +2,8 @@ cmake_minimum_required(VERSION 3.25)
 project(Viaduct VERSION 0.1.0 LANGUAGES C)
 
 option(VIADUCT_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(VIADUCT_VERBS "Build the link for RDMA cards, if libibverbs and librdmacm are found" ON)
+option(VIADUCT_FABRIC "Build the libfabric provider, if libfabric is found" ON)
 option(VIADUCT_WERROR "Treat warnings as errors" OFF)
 set(VIADUCT_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 

@@ -1,0 +1,76 @@
+# SPDX-License-Identifier: BSD-2-Clause
+# A thin front for CMake. Each target first installs the Debian packages that it lacks. `make help` lists them.
+
+PREFIX ?= /usr/local
+BUILD ?= build
+VERBS ?= ON
+FABRIC ?= ON
+FUZZ_SECONDS ?= 30
+JOBS ?= $(shell nproc)
+
+unless_off = $(if $(filter OFF Off off NO No no 0,$1),,$2)
+build_packages := gcc libc6-dev cmake ninja-build pkgconf libisal-dev libsodium-dev libjansson-dev uthash-dev \
+	$(call unless_off,$(VERBS),libibverbs-dev librdmacm-dev) $(call unless_off,$(FABRIC),libfabric-dev)
+dev_packages := $(build_packages) libcmocka-dev libseccomp-dev
+test_packages := $(dev_packages) g++ iproute2 tshark nftables jq spin \
+	$(call unless_off,$(FABRIC),libfabric-bin openmpi-bin libopenmpi-dev)
+compare_packages := $(dev_packages) ucx-utils libfabric-bin gnuplot-nox jq
+interop_packages := $(dev_packages) iproute2 tshark
+fuzz_packages := $(dev_packages) clang libclang-rt-dev
+lint_packages := $(test_packages) clang-format clang-tidy shellcheck git
+deb_packages := $(build_packages) dpkg-dev file
+
+configure = cmake -S . -G Ninja --log-level=WARNING -DVIADUCT_VERBS=$(VERBS) -DVIADUCT_FABRIC=$(FABRIC) $(CMAKE_FLAGS)
+
+.PHONY: all everything run test install compare interop fuzz soak lint deb clean help
+.NOTPARALLEL:
+
+all: ## build the libraries and the command into build/; VERBS=OFF and FABRIC=OFF leave those parts out
+	@scripts/need $(build_packages)
+	@$(configure) -B "$(BUILD)" -DVIADUCT_TESTS=OFF
+	@cmake --build "$(BUILD)" -j $(JOBS)
+
+everything: ## also build the tests, examples and benchmarks
+	@scripts/need $(dev_packages)
+	@$(configure) -B "$(BUILD)" -DVIADUCT_TESTS=ON
+	@cmake --build "$(BUILD)" -j $(JOBS)
+
+run: all ## measure latency, message rate and bandwidth on this machine
+	"$(BUILD)/viaduct" bench
+
+test: need-test everything ## run the tests; ONLY=REGEX picks some
+	ctest --test-dir "$(BUILD)" -j $(JOBS) --output-on-failure --no-tests=error $(if $(ONLY),-R '$(ONLY)')
+
+install: all ## install under PREFIX=DIR (default /usr/local)
+	cmake --install "$(BUILD)" --prefix "$(patsubst ~/%,$(HOME)/%,$(PREFIX))"
+
+compare: need-compare everything ## measure against UCX and libfabric; PEERS=DIR adds the versions installed there
+	bench/compare "$(BUILD)" $(if $(PEERS),"$(PEERS)")
+
+interop: need-interop everything ## test against the Linux kernel's RDMA and SMB Direct code, in qemu; needs root
+	tests/interop/run "$(BUILD)" $(ONLY)
+
+fuzz: need-fuzz ## run each fuzz target for FUZZ_SECONDS (default 30); ONLY=REGEX picks some
+	@$(configure) -B "$(BUILD)-fuzz" -DCMAKE_C_COMPILER=clang -DVIADUCT_FUZZ_SECONDS=$(FUZZ_SECONDS) \
+		-DVIADUCT_SANITIZE=fuzzer-no-link,address,undefined
+	@cmake --build "$(BUILD)-fuzz" -j $(JOBS) --target fuzzers
+	ctest --test-dir "$(BUILD)-fuzz/tests/fuzz" -j $(JOBS) --output-on-failure --no-tests=error $(if $(ONLY),-R '$(ONLY)')
+
+soak: everything ## run random operations and kills for SOAK_SECONDS (default 1200); SEED=N repeats a run
+	"$(BUILD)/tests/soak/soak" --seconds $(or $(SOAK_SECONDS),1200) $(if $(SEED),--seed $(SEED))
+
+lint: need-lint ## run clang-format, shellcheck and clang-tidy
+	@$(configure) -B "$(BUILD)" -DVIADUCT_TESTS=ON
+	scripts/lint "$(BUILD)"
+
+deb: need-deb all ## build a Debian package in build/
+	cd "$(BUILD)" && cpack
+
+clean: ## remove all that was built
+	rm -rf "$(BUILD)" $(foreach kind,asan tsan fuzz aarch64,"$(BUILD)-$(kind)")
+
+help: ## list the targets
+	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 12
+
+need-%:
+	@scripts/need $($*_packages)

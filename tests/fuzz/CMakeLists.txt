@@ -1,0 +1,21 @@
+# Each NAME.c is a libFuzzer target. `make fuzz` links and runs them; other builds only compile them.
+set(VIADUCT_FUZZ_SECONDS 30 CACHE STRING "How long each fuzz target runs")
+add_custom_target(fuzzers)
+
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+foreach(source IN LISTS sources)
+    cmake_path(GET source STEM name)
+    if(VIADUCT_SANITIZE MATCHES fuzzer)
+        add_executable(fuzz_${name} ${source})
+        target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+        add_dependencies(fuzzers fuzz_${name})
+
+        # The corpus grows from run to run. An input that fails is saved beside it, as NAME-crash-HASH.
+        file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/corpus/${name})
+        add_test(NAME fuzz_${name} COMMAND fuzz_${name} corpus/${name} -max_total_time=${VIADUCT_FUZZ_SECONDS}
+                 -timeout=20 -use_value_profile=1 -artifact_prefix=${CMAKE_CURRENT_BINARY_DIR}/${name}-)
+    else()
+        add_library(fuzz_${name} OBJECT ${source})
+    endif()
+    target_link_libraries(fuzz_${name} PRIVATE engine)
+endforeach()
