@@ -1,0 +1,1 @@
+add_cmocka_test(support SOURCES self/test_support.c)
