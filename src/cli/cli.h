@@ -1,0 +1,80 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What every command shares: dispatch, options, values and messages. */
+#ifndef CLI_CLI_H
+#define CLI_CLI_H
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define CLI_PRINTF(at) __attribute__((format(printf, at, (at) + 1)))
+#define CLI_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+enum cli_exit { CLI_OK, CLI_FAILED, CLI_USAGE };
+
+/* ---- Commands and options (options.c). Bad usage prints its cause and exits with CLI_USAGE. ---- */
+
+struct cli_command {
+    const char *name;
+    int (*run)(int argc, char **argv); /* argv[0] is the name; returns an enum cli_exit */
+    const char *summary;
+};
+
+/* Runs the one of @commands, which end with an empty entry, that argv[1] names, or lists them for --help. */
+int cli_dispatch(const struct cli_command *commands, const char *about, int argc, char **argv);
+
+struct cli_option {
+    const char *name;
+    char letter;       /* or 0 */
+    const char *value; /* as --help shows it, such as "N" or "shm|tcp"; NULL for a flag */
+    const char *help;
+    const char **given; /* set to the value, or to "" for a flag; left alone if the option is absent */
+};
+
+struct cli_syntax {
+    const char *operands; /* as --help shows them */
+    int min_operands, max_operands;
+    const char *about;
+    const struct cli_option *options; /* at most 32, ending with an empty entry; or NULL */
+};
+
+/* Reads the options, answers --help, and returns the operands, which end with NULL. */
+char **cli_parse(const struct cli_syntax *syntax, int argc, char **argv);
+
+/* Each converts the @text given for @option. Letter case and surrounding white space make no difference. */
+uint64_t cli_number(const char *option, const char *text, uint64_t min, uint64_t max);
+uint64_t cli_size(const char *option, const char *text, uint64_t min, uint64_t max); /* 65536, 64k, 64KiB, 1.5M */
+uint64_t cli_duration_ns(const char *option, const char *text);                      /* 2, 0.5s, 20ms, 3m */
+int cli_choice(const char *option, const char *text, const char *choices);           /* the index in "a|b|c" */
+
+/* ---- Output (output.c). Messages go to standard error, after the command's name, escaped as by cli_escape(). ---- */
+
+/* Adds @word to the name that messages begin with, and returns that name. With NULL it only returns it. */
+const char *cli_name(const char *word);
+
+CLI_PRINTF(1) void cli_note(const char *format, ...);
+CLI_PRINTF(1) int cli_fail(const char *format, ...); /* returns CLI_FAILED */
+CLI_PRINTF(1) _Noreturn void cli_bad_usage(const char *format, ...);
+
+/*
+ * Copies @len bytes as a string that is safe on a terminal and is valid UTF-8: control characters, marks that change
+ * the direction of text and stray bytes become \xNN. It is cut to fit @size, which is not 0. Returns @out.
+ */
+char *cli_escape(const void *text, size_t len, char *out, size_t size);
+
+/* Prints @value as one line of standard output, and releases it. */
+void cli_print_json(json_t *value);
+
+struct cli_text {
+    char text[32];
+};
+
+struct cli_text cli_bytes_text(uint64_t bytes); /* 8 B, 64 KiB, 1.4 GiB */
+struct cli_text cli_time_text(double ns);       /* 312 ns, 10.4 us, 2.51 s */
+struct cli_text cli_speed_text(double bytes_per_s);
+
+/* The monotonic clock. */
+uint64_t cli_now_ns(void);
+
+#endif

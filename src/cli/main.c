@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The viaduct command: its table of commands. */
+#include "cli.h"
+#include "commands.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <viaduct.h>
+
+static const struct cli_command commands[] = {
+    {"info", cli_info, "show the links, copy paths and devices usable here"},
+    {0},
+};
+
+static int run(int argc, char **argv)
+{
+    if (argc > 1 && (strcmp(argv[1], "--version") == 0 || strcmp(argv[1], "-V") == 0)) {
+        printf("viaduct %s\n", vd_version());
+        return CLI_OK;
+    }
+    return cli_dispatch(commands,
+                        "Messages and remote memory between Linux processes, over shared memory, TCP or an RDMA card.\n"
+                        "'viaduct --version' shows the version.",
+                        argc, argv);
+}
+
+int main(int argc, char **argv)
+{
+    setvbuf(stdout, NULL, _IOLBF, 0); /* scripts act on each line as it appears */
+    const int status = run(argc, argv);
+
+    if (status == CLI_OK && (fflush(stdout) != 0 || ferror(stdout)))
+        return cli_fail("cannot write to standard output");
+    return status;
+}

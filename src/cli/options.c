@@ -1,0 +1,187 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Turns a command line into a command, its options and their values, and prints --help from the same tables. */
+#include "cli.h"
+
+#include <ctype.h>
+#include <getopt.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define OPTIONS_MAX 32
+#define FIRST_LONG 256 /* getopt_long() returns this plus the index for a long option */
+
+static void list_commands(FILE *to, const struct cli_command *commands, const char *about)
+{
+    fprintf(to, "Usage: %s COMMAND [OPTION...]\n\n%s\n\nCommands:\n", cli_name(NULL), about);
+    for (; commands->name; commands++)
+        fprintf(to, "  %-9s %s\n", commands->name, commands->summary);
+    fprintf(to, "\n'%s COMMAND --help' describes each.\n", cli_name(NULL));
+}
+
+int cli_dispatch(const struct cli_command *commands, const char *about, int argc, char **argv)
+{
+    if (argc < 2) {
+        list_commands(stderr, commands, about);
+        return CLI_USAGE;
+    }
+    if (argc > 2 && strcasecmp(argv[1], "help") == 0)
+        return cli_dispatch(commands, about, 3, (char *[]){argv[0], argv[2], "--help", NULL});
+    if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0 || strcasecmp(argv[1], "help") == 0) {
+        list_commands(stdout, commands, about);
+        return CLI_OK;
+    }
+    for (; commands->name; commands++) {
+        if (strcasecmp(argv[1], commands->name) == 0) {
+            cli_name(commands->name);
+            return commands->run(argc - 1, argv + 1);
+        }
+    }
+    cli_bad_usage("unknown %s '%s'", argv[1][0] == '-' ? "option" : "command", argv[1]);
+}
+
+static void print_option(const struct cli_option *option)
+{
+    const char letter[] = {'-', option->letter, ',', '\0'};
+    char form[64];
+
+    snprintf(form, sizeof(form), "--%s %s", option->name, option->value ? option->value : "");
+    printf("  %3s %-25s %s\n", option->letter ? letter : "", form, option->help);
+}
+
+static _Noreturn void print_help(const struct cli_syntax *syntax, size_t count)
+{
+    printf("Usage: %s [OPTION...] %s\n\n%s\n\nOptions:\n", cli_name(NULL), syntax->operands, syntax->about);
+    for (size_t i = 0; i < count; i++)
+        print_option(&syntax->options[i]);
+    print_option(&(struct cli_option){.name = "help", .letter = 'h', .help = "show this help"});
+    exit(CLI_OK);
+}
+
+static void check_operands(const struct cli_syntax *syntax, int count, char **operands)
+{
+    if (count < syntax->min_operands)
+        cli_bad_usage("expected %s", syntax->operands);
+    if (count > syntax->max_operands)
+        cli_bad_usage("unexpected argument '%s'", operands[syntax->max_operands]);
+}
+
+char **cli_parse(const struct cli_syntax *syntax, int argc, char **argv)
+{
+    struct option longs[OPTIONS_MAX + 2] = {{"help", no_argument, NULL, 'h'}};
+    char letters[2 * OPTIONS_MAX + 3] = ":h";
+    char *end = letters + strlen(letters);
+    size_t count = 0;
+
+    for (; syntax->options && syntax->options[count].name && count < OPTIONS_MAX; count++) {
+        const struct cli_option *option = &syntax->options[count];
+        longs[count + 1] = (struct option){option->name, option->value != NULL, NULL, FIRST_LONG + (int)count};
+        if (option->letter)
+            *end++ = option->letter;
+        if (option->letter && option->value)
+            *end++ = ':';
+    }
+    for (int found; (found = getopt_long(argc, argv, letters, longs, NULL)) != -1;) {
+        if (found == 'h')
+            print_help(syntax, count);
+        if (found == ':')
+            cli_bad_usage("%s needs a value", argv[optind - 1]);
+        if (found == '?' && optopt >= FIRST_LONG)
+            cli_bad_usage("--%s takes no value", longs[optopt - FIRST_LONG + 1].name);
+        if (found == '?' && optopt)
+            cli_bad_usage("unknown option '-%c'", optopt);
+        if (found == '?')
+            cli_bad_usage("unknown or ambiguous option '%s'", argv[optind - 1]);
+        for (size_t i = 0; i < count; i++) {
+            if (found == FIRST_LONG + (int)i || found == syntax->options[i].letter)
+                *syntax->options[i].given = syntax->options[i].value ? optarg : "";
+        }
+    }
+    check_operands(syntax, argc - optind, argv + optind);
+    return argv + optind;
+}
+
+/* Returns the index of @text, less the white space around it, in @choices, or -1. */
+static int find_choice(const char *text, const char *choices)
+{
+    while (isspace((unsigned char)*text))
+        text++;
+    size_t len = strlen(text);
+    while (len > 0 && isspace((unsigned char)text[len - 1]))
+        len--;
+    for (int index = 0;; index++) {
+        const size_t choice_len = strcspn(choices, "|");
+        if (choice_len == len && strncasecmp(text, choices, len) == 0)
+            return index;
+        if (!choices[choice_len])
+            return -1;
+        choices += choice_len + 1;
+    }
+}
+
+int cli_choice(const char *option, const char *text, const char *choices)
+{
+    const int index = find_choice(text, choices);
+
+    if (index < 0)
+        cli_bad_usage("%s takes %s, not '%s'", option, choices, text);
+    return index;
+}
+
+struct unit {
+    const char *names;
+    uint64_t factor;
+};
+
+/* Reads a number and one of @units. Returns a negative value if @text is anything else. */
+static long double quantity(const char *text, const struct unit *units)
+{
+    char *rest;
+    const long double value = strtold(text, &rest);
+
+    for (; rest != text && value >= 0 && units->names; units++) {
+        if (find_choice(rest, units->names) >= 0)
+            return value * units->factor;
+    }
+    return -1;
+}
+
+static uint64_t whole_within(const char *option, const char *text, long double value, uint64_t min, uint64_t max)
+{
+    if (value < min || value > max)
+        cli_bad_usage("%s must be from %" PRIu64 " to %" PRIu64 ", not '%s'", option, min, max, text);
+    if (value != (uint64_t)value)
+        cli_bad_usage("%s must come to a whole number, which '%s' does not", option, text);
+    return (uint64_t)value;
+}
+
+uint64_t cli_number(const char *option, const char *text, uint64_t min, uint64_t max)
+{
+    const long double value = quantity(text, (const struct unit[]){{"", 1}, {0}});
+
+    if (value < 0)
+        cli_bad_usage("%s takes a number from %" PRIu64 " to %" PRIu64 ", not '%s'", option, min, max, text);
+    return whole_within(option, text, value, min, max);
+}
+
+uint64_t cli_size(const char *option, const char *text, uint64_t min, uint64_t max)
+{
+    static const struct unit units[] = {
+        {"|b", 1}, {"k|kb|ki|kib", 1U << 10}, {"m|mb|mi|mib", 1U << 20}, {"g|gb|gi|gib", 1U << 30}, {0}};
+    const long double value = quantity(text, units);
+
+    if (value < 0)
+        cli_bad_usage("%s takes a size such as 512, 64k or 1MiB, not '%s'", option, text);
+    return whole_within(option, text, value, min, max);
+}
+
+uint64_t cli_duration_ns(const char *option, const char *text)
+{
+    static const struct unit units[] = {{"|s", 1000000000}, {"ms", 1000000}, {"us", 1000}, {"m|min", 60000000000}, {0}};
+    const long double value = quantity(text, units);
+
+    if (value < 0 || value > 24 * 3600e9)
+        cli_bad_usage("%s takes a time of up to a day, such as 2, 0.5s or 20ms, not '%s'", option, text);
+    return (uint64_t)(value + 0.5);
+}
