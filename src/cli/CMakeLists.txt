@@ -14,4 +14,3 @@ set_target_properties(viaduct_command PROPERTIES
     INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
 
 install(TARGETS viaduct_command)
-install(FILES completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME viaduct)

@@ -3,6 +3,10 @@
 #ifndef CLI_COMMANDS_H
 #define CLI_COMMANDS_H
 
+int cli_bench(int argc, char **argv);
+int cli_serve(int argc, char **argv);
+int cli_ping(int argc, char **argv);
+int cli_list(int argc, char **argv);
 int cli_info(int argc, char **argv);
 
 #endif

@@ -8,6 +8,10 @@
 #include <viaduct.h>
 
 static const struct cli_command commands[] = {
+    {"bench", cli_bench, "measure latency, message rate and bandwidth"},
+    {"serve", cli_serve, "be the far end for bench and ping"},
+    {"ping", cli_ping, "time round trips to a server, and show the link used"},
+    {"list", cli_list, "show who is listening"},
     {"info", cli_info, "show the links, copy paths and devices usable here"},
     {0},
 };

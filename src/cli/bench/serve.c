@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* viaduct serve: the far end for bench and ping. */
+#include "bench/server.h"
+#include "commands.h"
+
+#include <sys/resource.h>
+
+int cli_serve(int argc, char **argv)
+{
+    struct cli_net net = {0};
+    const char *max_memory = "1GiB";
+    const char *verbose = NULL;
+    const struct cli_option options[] = {
+        {"max-memory", 0, "SIZE", "the most for all clients' buffers together (default 1GiB)", &max_memory},
+        {"verbose", 'v', NULL, "print a line for each client", &verbose},
+        CLI_NET_OPTIONS(net),
+        {0}};
+    const struct cli_syntax syntax = {
+        "ADDR", 1, 1,
+        "Answer 'viaduct bench' and 'viaduct ping', from many clients at once, until stopped.\n" CLI_ADDR_HELP
+        "\nPort 0 picks a free port.",
+        options};
+    const char *address = cli_parse(&syntax, argc, argv)[0];
+    const uint64_t memory = cli_size("--max-memory", max_memory, 0, UINT64_C(1) << 50);
+    struct vd_listener *listener;
+    struct rlimit files;
+
+    /* The usual soft limit of 1,024 descriptors is less than the clients need. */
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    if (cli_net_open(&net) != CLI_OK || cli_listen(&net, address, &listener) != CLI_OK) {
+        cli_net_close(&net);
+        return CLI_FAILED;
+    }
+    cli_catch_signals(net.worker);
+    signal(SIGPIPE, SIG_IGN); /* whoever reads our log may leave */
+    cli_announce(&net, listener);
+    bench_serve(&net, memory, verbose != NULL);
+    return CLI_OK;
+}

@@ -1,0 +1,69 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Listening, connecting and stopping, alike for every command. A call that fails has printed the cause. */
+#ifndef CLI_NET_H
+#define CLI_NET_H
+
+#include "cli.h"
+
+#include <signal.h>
+#include <viaduct.h>
+
+#define CLI_LINKS "shm|tcp|rdma" /* in the order of enum vd_link_kind */
+#define CLI_ADDR_HELP "ADDR is PORT (on loopback), HOST:PORT, [IPV6]:PORT or unix:PATH."
+
+struct cli_net {
+    const char *link_text, *secret_file, *timeout_text, *any_user; /* as given */
+    const void *secret;                                            /* instead of secret_file */
+    uint32_t secret_len;
+    /* Set by cli_net_check(). */
+    enum vd_link_kind link;
+    uint32_t timeout_ms;
+    /* Set by cli_net_open(). */
+    struct vd_worker *worker;
+};
+
+/* clang-format off */
+#define CLI_NET_OPTIONS(net) \
+    {"link", 0, CLI_LINKS, "use only this link", &(net).link_text}, \
+    {"secret-file", 0, "FILE", "deal only with peers that have the same secret", &(net).secret_file}, \
+    {"any-user", 0, NULL, "share memory with other users too, isolated", &(net).any_user}, \
+    {"timeout", 0, "TIME", "give up on a silent peer after this long (default 10s)", &(net).timeout_text}
+/* clang-format on */
+
+/* Converts the options, or exits for bad usage. */
+void cli_net_check(struct cli_net *net);
+
+/* Checks the options and creates the worker. Returns an enum cli_exit, as do the calls below. */
+int cli_net_open(struct cli_net *net);
+void cli_net_close(struct cli_net *net);
+
+struct cli_address {
+    char text[VD_ADDR_TEXT_MAX];
+};
+
+struct cli_address cli_address_text(const void *packed);
+struct cli_address cli_listener_text(struct vd_listener *listener);
+
+int cli_listen(struct cli_net *net, const char *address, struct vd_listener **out);
+
+/* Says where @listener listens, and warns if strangers can reach it. */
+void cli_announce(const struct cli_net *net, struct vd_listener *listener);
+
+/* Connects, showing the listener @hello, and waits for the outcome. Completions of other connections are dropped. */
+int cli_connect(struct cli_net *net, const char *address, const void *hello, size_t len, struct vd_conn **out);
+
+/* Turns down a request, with a reason that cli_connect() prints at the other end. */
+CLI_PRINTF(2) void cli_reject(struct vd_conn *conn, const char *format, ...);
+
+struct vd_conn_info cli_conn_info(struct vd_conn *conn);
+
+/* Returns in words why an operation on @conn ended with @status. */
+const char *cli_conn_error(struct vd_conn *conn, int status);
+
+/* The signal that asked the command to stop, or 0. */
+extern volatile sig_atomic_t cli_stop_signal;
+
+/* From now on SIGINT, SIGTERM and SIGHUP set cli_stop_signal, interrupt system calls and wake @worker, if not NULL. */
+void cli_catch_signals(struct vd_worker *worker);
+
+#endif
