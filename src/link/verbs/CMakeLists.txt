@@ -1,0 +1,9 @@
+pkg_check_modules(VERBS_DEPS IMPORTED_TARGET GLOBAL libibverbs librdmacm)
+if(NOT VERBS_DEPS_FOUND)
+    message(NOTICE "Building without the link for RDMA cards: libibverbs or librdmacm is missing")
+    return()
+endif()
+
+target_sources(engine PRIVATE connect.c devices.c link.c pin.c send.c window.c)
+target_compile_definitions(engine PRIVATE VD_HAVE_VERBS)
+target_link_libraries(engine PUBLIC PkgConfig::VERBS_DEPS)

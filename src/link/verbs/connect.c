@@ -1,0 +1,374 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Connects and accepts links through the kernel's RDMA connection manager. */
+#include "base/bytes.h"
+#include "base/log.h"
+#include "link/verbs/verbs.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#define RETRIES 7 /* the most that InfiniBand allows; for a missing receive it means for ever */
+#define DEPTHS_LEN 8
+
+/* Private data: two cards that both run this code know each other by the first, and the second explains a refusal. */
+static const char twin_mark[4] = {'V', 'D', 'R', 'C'};
+static const char memlock_mark[4] = {'V', 'D', 'M', 'L'};
+
+struct listener {
+    struct vd_link_listener base;
+    struct vd_worker *worker;
+    struct vd_link_opts opts;
+    struct rdma_event_channel *events;
+    struct rdma_cm_id *id;
+    struct vd_watch watch;
+    struct vd_node pending; /* links that are not up yet, oldest first */
+};
+
+/* An event, copied so that it can be acknowledged at once: destroying or moving its identifier waits for that. */
+struct event {
+    enum rdma_cm_event_type type;
+    int status;
+    struct rdma_cm_id *id;
+    uint8_t reads_in, reads_out; /* the most that the peer has use for, as seen from here */
+    uint8_t private_len;
+    uint8_t private_data[DEPTHS_LEN];
+};
+
+/* Returns 0, -EAGAIN or an error. */
+static int next_event(struct rdma_event_channel *events, struct event *out)
+{
+    struct rdma_cm_event *event;
+    if (rdma_get_cm_event(events, &event) != 0)
+        return errno == EINTR ? -EAGAIN : -errno;
+    const struct rdma_conn_param *param = &event->param.conn;
+    *out = (struct event){.type = event->event,
+                          .status = event->status,
+                          .id = event->id,
+                          .reads_in = param->responder_resources,
+                          .reads_out = param->initiator_depth,
+                          .private_len = param->private_data ? param->private_data_len : 0};
+    if (out->private_len)
+        memcpy(out->private_data, param->private_data, vd_min(out->private_len, sizeof(out->private_data)));
+    rdma_ack_cm_event(event);
+    return 0;
+}
+
+/* InfiniBand pads private data with zeros, so its length says little. */
+static bool has_mark(const struct event *event, const char mark[4])
+{
+    return memcmp(event->private_data, mark, 4) == 0;
+}
+
+/* Only iWARP needs the depths repeated (MS-SMBD appendix A); the order and byte order are Linux's. */
+static struct rdma_conn_param conn_param(const struct vd_verbs_link *link, bool mark, bool depths,
+                                         uint8_t room[DEPTHS_LEN])
+{
+    struct rdma_conn_param param = {.responder_resources = link->opts.reads_in,
+                                    .initiator_depth = link->opts.reads_out,
+                                    .retry_count = RETRIES,
+                                    .rnr_retry_count = RETRIES};
+    if (mark) {
+        param.private_data = twin_mark;
+        param.private_data_len = sizeof(twin_mark);
+    } else if (depths && link->iwarp) {
+        vd_store_be32(room, link->opts.reads_in);
+        vd_store_be32(room + 4, link->opts.reads_out);
+        param.private_data = room;
+        param.private_data_len = DEPTHS_LEN;
+    }
+    return param;
+}
+
+static void copy_addr(struct vd_addr *to, const struct sockaddr *from)
+{
+    memcpy(&to->in6, from, from->sa_family == AF_INET6 ? sizeof(to->in6) : sizeof(to->in));
+}
+
+/* The kernel treats a loopback address as the wildcard, so a listener on it would admit other hosts. */
+static int check_addr(struct vd_worker *worker, const struct vd_addr *addr)
+{
+    const struct in6_addr *in6 = &addr->in6.sin6_addr;
+    bool loopback;
+    if (addr->any.sa_family == AF_INET)
+        loopback = ntohl(addr->in.sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
+    else if (addr->any.sa_family == AF_INET6)
+        loopback = IN6_IS_ADDR_LOOPBACK(in6) || (IN6_IS_ADDR_V4MAPPED(in6) && in6->s6_addr[12] == IN_LOOPBACKNET);
+    else
+        return vd_worker_fail(worker, -ENODEV, "an RDMA card needs an IP address");
+    return loopback ? vd_worker_fail(worker, -ENODEV, "no RDMA device has a loopback address: name the card's own") : 0;
+}
+
+/* ---- The events of a link ---- */
+
+static void unreachable(struct vd_verbs_link *link, int status)
+{
+    char peer[VD_ADDR_TEXT_MAX];
+    vd_addr_text(&link->link.peer, peer);
+    if (status == -ENODEV)
+        vd_verbs_break(link, status, "no RDMA device is on the route to %s", peer);
+    else
+        vd_verbs_break(link, status, "cannot reach %s over RDMA: %s", peer, strerror(-status));
+}
+
+static void send_request(struct vd_verbs_link *link)
+{
+    const int status = vd_verbs_equip(link);
+    if (status != 0) {
+        vd_verbs_break(link, status, "%s", link->link.worker->error);
+        return;
+    }
+    uint8_t room[DEPTHS_LEN];
+    struct rdma_conn_param param = conn_param(link, !link->opts.depths_in_private, true, room);
+    link->state = VD_VERBS_AWAIT_PEER;
+    if (link->opts.patient)
+        vd_timer_stop(link->link.worker, &link->timer);
+    if (rdma_connect(link->id, &param) != 0)
+        unreachable(link, -errno);
+}
+
+static void established(struct vd_verbs_link *link, const struct event *event)
+{
+    struct vd_link_listener *listener = link->listener;
+    copy_addr(&link->link.local, rdma_get_local_addr(link->id));
+    copy_addr(&link->link.peer, rdma_get_peer_addr(link->id));
+    vd_verbs_start(link, !listener);
+    if (listener) {
+        link->listener = NULL;
+        vd_list_remove(&link->pending);
+        listener->accepted(listener, &link->link);
+    } else {
+        link->peer_is_twin = has_mark(event, twin_mark);
+        link->link.handler->connected(&link->link);
+    }
+}
+
+static void on_event(struct vd_verbs_link *link, const struct event *event)
+{
+    switch (event->type) {
+    case RDMA_CM_EVENT_ADDR_RESOLVED:
+        if (rdma_resolve_route(link->id, (int)vd_min(link->opts.timeout_ms, INT32_MAX)) != 0)
+            unreachable(link, -errno);
+        break;
+    case RDMA_CM_EVENT_ROUTE_RESOLVED:
+        send_request(link);
+        break;
+    case RDMA_CM_EVENT_ESTABLISHED:
+        established(link, event);
+        break;
+    case RDMA_CM_EVENT_REJECTED:
+        if (has_mark(event, memlock_mark))
+            vd_verbs_break(link, -ENOMEM, "the listener cannot lock memory for a connection: raise its `ulimit -l`");
+        else
+            unreachable(link, -ECONNREFUSED);
+        break;
+    case RDMA_CM_EVENT_ADDR_ERROR:
+    case RDMA_CM_EVENT_ROUTE_ERROR:
+    case RDMA_CM_EVENT_UNREACHABLE:
+    case RDMA_CM_EVENT_CONNECT_ERROR:
+        unreachable(link, event->status < 0 ? event->status : -EHOSTUNREACH);
+        break;
+    case RDMA_CM_EVENT_DISCONNECTED:
+        vd_verbs_lost(link);
+        break;
+    case RDMA_CM_EVENT_DEVICE_REMOVAL:
+        vd_verbs_break(link, -ENETDOWN, "the RDMA device was removed");
+        break;
+    default:
+        break;
+    }
+}
+
+static void link_events_ready(struct vd_watch *watch, uint32_t events)
+{
+    (void)events;
+    struct vd_verbs_link *link = VD_CONTAINER(watch, struct vd_verbs_link, event_watch);
+    struct event event;
+    const int status = next_event(link->events, &event);
+    if (status == 0 && !link->broken)
+        on_event(link, &event);
+    else if (status != 0 && status != -EAGAIN)
+        vd_verbs_break(link, status, "the RDMA connection manager failed: %s", strerror(-status));
+}
+
+/* Each link has an event channel of its own, so that it owes nothing to its listener or to other links. */
+static int begin_setup(struct vd_verbs_link *link)
+{
+    struct vd_worker *worker = link->link.worker;
+    vd_timer_start(worker, &link->timer, vd_deadline(link->opts.timeout_ms));
+    link->event_watch.ready = link_events_ready;
+    return vd_watch_start(worker, &link->event_watch, link->events->fd, EPOLLIN);
+}
+
+/* ---- Connecting ---- */
+
+static int connect_link(struct vd_worker *worker, const struct vd_addr *addr, const struct vd_link_opts *opts,
+                        struct vd_link **out)
+{
+    struct vd_verbs_link *link;
+    int status = vd_verbs_create(worker, opts, &link);
+    if (status != 0)
+        return status;
+    link->link.peer = *addr;
+    status = check_addr(worker, addr);
+    if (status == 0) {
+        struct vd_addr from = opts->from ? *opts->from : (struct vd_addr){0};
+        status = begin_setup(link);
+        if (status == 0 && (rdma_create_id(link->events, &link->id, NULL, RDMA_PS_TCP) != 0 ||
+                            rdma_resolve_addr(link->id, opts->from ? &from.any : NULL, &link->link.peer.any,
+                                              (int)vd_min(opts->timeout_ms, INT32_MAX)) != 0))
+            status = -errno;
+        if (status != 0) {
+            unreachable(link, status);
+            vd_worker_fail(worker, status, "%s", link->end.text);
+        }
+    }
+    if (status != 0) {
+        vd_link_destroy(&link->link);
+        return status;
+    }
+    *out = &link->link;
+    return 0;
+}
+
+/* ---- Accepting ---- */
+
+static int accept_request(struct vd_verbs_link *link, const struct event *request)
+{
+    const int status = vd_verbs_equip(link);
+    if (status != 0)
+        return status;
+    link->peer_is_twin = !link->opts.depths_in_private && has_mark(request, twin_mark);
+    link->opts.reads_out = vd_min(link->opts.reads_out, request->reads_out);
+    /* InfiniBand forbids offering more than was asked for. On iWARP 0 may only mean that nothing was said. */
+    if (!link->iwarp)
+        link->opts.reads_in = vd_min(link->opts.reads_in, request->reads_in);
+
+    uint8_t room[DEPTHS_LEN];
+    const bool depths = link->opts.depths_in_private && request->private_len == DEPTHS_LEN;
+    struct rdma_conn_param param = conn_param(link, link->peer_is_twin, depths, room);
+    if (rdma_migrate_id(link->id, link->events) != 0 || begin_setup(link) != 0 || rdma_accept(link->id, &param) != 0)
+        return vd_worker_fail(link->link.worker, -ECONNABORTED, "cannot accept: %s", strerror(errno));
+    if (link->opts.patient)
+        vd_timer_stop(link->link.worker, &link->timer);
+    return 0;
+}
+
+static void drop_oldest(struct listener *listener)
+{
+    vd_link_destroy(&VD_CONTAINER(listener->pending.next, struct vd_verbs_link, pending)->link);
+}
+
+static size_t count_pending(const struct listener *listener)
+{
+    size_t count = 0;
+    VD_EACH (node, &listener->pending)
+        count++;
+    return count;
+}
+
+static void on_request(struct listener *listener, const struct event *request)
+{
+    if (count_pending(listener) >= listener->opts.backlog)
+        drop_oldest(listener);
+
+    struct vd_verbs_link *link = NULL;
+    int status = vd_verbs_create(listener->worker, &listener->opts, &link);
+    if (status == 0) {
+        link->id = request->id;
+        link->state = VD_VERBS_AWAIT_PEER;
+        link->listener = &listener->base;
+        vd_list_append(&listener->pending, &link->pending);
+        status = accept_request(link, request);
+    }
+    if (status == 0)
+        return;
+
+    VD_LOG(VD_LOG_WARN, "rdma: refused a client: %s", listener->worker->error);
+    rdma_reject(request->id, memlock_mark, status == -ENOMEM ? sizeof(memlock_mark) : 0);
+    if (link) {
+        /* Not later with the link, since it may still be on the listener's channel. */
+        vd_link_destroy(&link->link);
+        link->id = NULL;
+    }
+    rdma_destroy_id(request->id);
+}
+
+static void listener_events_ready(struct vd_watch *watch, uint32_t events)
+{
+    (void)events;
+    struct listener *listener = VD_CONTAINER(watch, struct listener, watch);
+    struct event event;
+    if (next_event(listener->events, &event) == 0 && event.type == RDMA_CM_EVENT_CONNECT_REQUEST)
+        on_request(listener, &event);
+}
+
+static void close_listener(struct vd_link_listener *base)
+{
+    struct listener *listener = VD_CONTAINER(base, struct listener, base);
+    while (!vd_list_empty(&listener->pending))
+        drop_oldest(listener);
+    vd_watch_stop(listener->worker, &listener->watch);
+    if (listener->id)
+        rdma_destroy_id(listener->id);
+    vd_verbs_events_close(listener->events);
+    free(listener);
+}
+
+/* An iWARP device claims the TCP port only when it starts to listen, so that is part of trying an address. */
+static int try_listen(const struct vd_addr *addr, void *arg)
+{
+    struct listener *listener = arg;
+    struct vd_addr wanted = *addr;
+    struct rdma_cm_id *id;
+    if (rdma_create_id(listener->events, &id, NULL, RDMA_PS_TCP) != 0)
+        return -errno;
+    /* Lets a restarted server bind while the connections of its last run are still winding down. */
+    int on = 1;
+    rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, &on, sizeof(on));
+    if (rdma_bind_addr(id, &wanted.any) != 0 || rdma_listen(id, (int)listener->opts.backlog) != 0) {
+        const int status = errno == EADDRNOTAVAIL && vd_addr_is_local(addr) ? -EADDRINUSE : -errno;
+        rdma_destroy_id(id);
+        return status;
+    }
+    listener->id = id;
+    return 0;
+}
+
+static int listen_link(struct vd_worker *worker, const struct vd_addr *addr, const struct vd_link_opts *opts,
+                       struct vd_link_listener **out)
+{
+    struct listener *listener = calloc(1, sizeof(*listener));
+    if (!listener)
+        return vd_worker_fail(worker, -ENOMEM, "out of memory");
+    listener->base = (struct vd_link_listener){.addr = *addr, .close = close_listener};
+    listener->worker = worker;
+    listener->opts = *opts;
+    listener->watch.ready = listener_events_ready;
+    vd_list_init(&listener->pending);
+
+    int status = vd_verbs_events_open(worker, &listener->events);
+    if (status == 0)
+        status = check_addr(worker, addr);
+    if (status == 0) {
+        status = vd_link_bind(worker, &listener->base.addr, try_listen, listener);
+        if (status == 0)
+            status = vd_watch_start(worker, &listener->watch, listener->events->fd, EPOLLIN);
+        char text[VD_ADDR_TEXT_MAX];
+        if (status != 0)
+            vd_worker_fail(worker, status, "cannot listen on %s over RDMA: %s", vd_addr_text(addr, text),
+                           status == -ENODEV ? "no RDMA device has this address" : strerror(-status));
+    }
+    if (status != 0) {
+        close_listener(&listener->base);
+        return status;
+    }
+    vd_addr_set_port(&listener->base.addr, ntohs(rdma_get_src_port(listener->id)));
+    *out = &listener->base;
+    return 0;
+}
+
+const struct vd_link_driver vd_verbs_driver = {
+    .connect = connect_link,
+    .listen = listen_link,
+    .features = vd_verbs_features,
+};

@@ -1,0 +1,348 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Fills the send queue. A card moves only registered memory, so short runs of bytes pass through a staging ring and
+ * long ones are pinned part by part. Nothing stays registered after its work request.
+ */
+#include "link/verbs/verbs.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#define PIN_MIN (64 * VD_KIB) /* below this a copy costs less than the two system calls of pinning */
+#define PIN_AHEAD 4           /* entries that may be under way when another part is pinned */
+#define STAGE_ALIGN 64
+#define REAP_BATCH 16
+#define PROBE_KEY 1 /* an empty access has its key ignored, yet some iWARP cards refuse 0 */
+
+static bool has_entry(const struct vd_verbs_sender *sender)
+{
+    return sender->posted - sender->retired < sender->depth;
+}
+
+static struct vd_verbs_work *work_at(const struct vd_verbs_sender *sender, uint64_t index)
+{
+    return &sender->works[index % (sender->depth + 1)];
+}
+
+/* Where in the ring's count a run of @len bytes would begin: it never wraps. */
+static uint64_t stage_start(const struct vd_verbs_sender *sender, size_t len)
+{
+    const bool fits = sender->staged % VD_VERBS_STAGING + len <= VD_VERBS_STAGING;
+    return fits ? sender->staged : vd_round_up(sender->staged, VD_VERBS_STAGING);
+}
+
+/* Returns room for @len bytes, which stays free until post_staged(), or NULL. */
+static uint8_t *stage(const struct vd_verbs_sender *sender, size_t len)
+{
+    const uint64_t start = stage_start(sender, len);
+    if (!has_entry(sender) || start + len - sender->staged_free > VD_VERBS_STAGING)
+        return NULL;
+    return sender->staging + start % VD_VERBS_STAGING;
+}
+
+/*
+ * A completion is asked for only if someone waits for it, or a quarter of the queue or the ring has gone without. So
+ * whoever finds either full can count on one.
+ */
+static void post_work(struct vd_verbs_link *link, struct ibv_send_wr *wr, struct vd_verbs_work work)
+{
+    struct vd_verbs_sender *sender = &link->sender;
+    work.staged_to = sender->staged;
+    work.read = wr->opcode == IBV_WR_RDMA_READ;
+    *work_at(sender, sender->posted) = work;
+    sender->ops_posted += work.op != NULL;
+    wr->wr_id = sender->posted++;
+
+    if (work.op || work.mr || work.read || sender->posted - sender->signalled >= sender->depth / 4 ||
+        sender->staged - sender->staged_signalled >= VD_VERBS_STAGING / 4)
+        wr->send_flags |= IBV_SEND_SIGNALED;
+    if (wr->send_flags & IBV_SEND_SIGNALED) {
+        sender->signalled = sender->posted;
+        sender->staged_signalled = sender->staged;
+    }
+
+    struct ibv_send_wr *bad;
+    if (!link->broken && ibv_post_send(link->id->qp, wr, &bad) != 0)
+        vd_verbs_lost(link);
+}
+
+/* Posts @wr over the @len bytes at @at, which stage() has returned. */
+static void post_staged(struct vd_verbs_link *link, struct ibv_send_wr wr, const uint8_t *at, size_t len,
+                        struct vd_verbs_work work)
+{
+    struct vd_verbs_sender *sender = &link->sender;
+    struct ibv_sge sge = {.addr = (uintptr_t)at, .length = len, .lkey = link->buffers_mr->lkey};
+    wr.sg_list = &sge;
+    wr.num_sge = 1;
+    if (len <= sender->max_inline && wr.opcode != IBV_WR_RDMA_READ)
+        wr.send_flags |= IBV_SEND_INLINE;
+    else
+        sender->staged = vd_round_up(stage_start(sender, len) + len, STAGE_ALIGN);
+    /* siw lends an unsignalled page to TCP, which still needs it after a later request has completed. */
+    if (link->iwarp && len >= 4 * VD_KIB)
+        wr.send_flags |= IBV_SEND_SIGNALED;
+    post_work(link, &wr, work);
+}
+
+static void post_pinned(struct vd_verbs_link *link, struct ibv_send_wr wr, struct vd_verbs_work work)
+{
+    struct ibv_sge sge = {.addr = (uintptr_t)work.mr->addr, .length = work.mr->length, .lkey = work.mr->lkey};
+    wr.sg_list = &sge;
+    wr.num_sge = 1;
+    post_work(link, &wr, work);
+}
+
+/* A window is bound just before the next request, which may be the first to name it. Returns whether all are. */
+static bool post_binds(struct vd_verbs_link *link)
+{
+    while (VD_UNLIKELY(!vd_list_empty(&link->unbound))) {
+        if (!has_entry(&link->sender))
+            return false;
+        struct ibv_send_wr wr;
+        vd_verbs_next_bind(link, &wr);
+        post_work(link, &wr, (struct vd_verbs_work){0});
+    }
+    return true;
+}
+
+void *vd_verbs_reserve(struct vd_link *base, size_t len)
+{
+    struct vd_verbs_link *link = vd_verbs_link(base);
+    struct vd_verbs_sender *sender = &link->sender;
+    const bool clear = link->state == VD_VERBS_UP && vd_list_empty(&sender->ops) && post_binds(link);
+    sender->reserved = clear ? stage(sender, len) : NULL;
+    sender->starved |= !sender->reserved;
+    return sender->reserved;
+}
+
+/* Ringing a card's doorbell is no system call, so every message leaves at once. */
+void vd_verbs_commit(struct vd_link *base, size_t len, bool urgent)
+{
+    (void)urgent;
+    struct vd_verbs_link *link = vd_verbs_link(base);
+    post_staged(link, (struct ibv_send_wr){.opcode = IBV_WR_SEND}, link->sender.reserved, len,
+                (struct vd_verbs_work){0});
+}
+
+/* The request for the next part of @op, without its data. scratch[0] counts the bytes of the earlier parts. */
+static struct ibv_send_wr request_for(const struct vd_verbs_link *link, const struct vd_link_op *op)
+{
+    if (op->verb != VD_LINK_SEND) {
+        return (struct ibv_send_wr){.opcode = op->verb == VD_LINK_READ ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
+                                    .wr.rdma = {.remote_addr = op->addr + op->scratch[0], .rkey = op->key}};
+    }
+    /* A twin's keys are plain registrations, which InfiniBand cannot invalidate. It withdraws them itself. */
+    if (op->key == 0 || link->peer_is_twin || !link->can_invalidate)
+        return (struct ibv_send_wr){.opcode = IBV_WR_SEND};
+    return (struct ibv_send_wr){.opcode = IBV_WR_SEND_WITH_INV, .invalidate_rkey = op->key};
+}
+
+static size_t head_len(const struct vd_link_op *op)
+{
+    return op->verb == VD_LINK_SEND ? op->head_len : 0;
+}
+
+static bool is_short(const struct vd_link_op *op)
+{
+    return head_len(op) + op->data.left <= VD_VERBS_STAGE_MAX;
+}
+
+enum step { STEP_BLOCKED, STEP_MORE, STEP_LAST };
+
+/* Posts the next part of @op through the ring. With @report, the last part's completion is the op's. */
+static enum step step_staged(struct vd_verbs_link *link, struct vd_link_op *op, bool report)
+{
+    const size_t head = head_len(op);
+    const size_t len = vd_min(op->data.left, VD_VERBS_STAGE_MAX);
+    uint8_t *at = stage(&link->sender, head + len);
+    if (!at)
+        return STEP_BLOCKED;
+
+    const bool last = len == op->data.left;
+    struct vd_verbs_work work = {.op = last && report ? op : NULL};
+    if (op->verb == VD_LINK_READ) {
+        work.staged = at;
+        work.sink = op->data;
+        vd_cursor_limit(&work.sink, len);
+        vd_cursor_skip(&op->data, len);
+    } else {
+        memcpy(at, op->head, head);
+        vd_cursor_read(&op->data, at + head, len);
+    }
+    post_staged(link, request_for(link, op), at, head + len, work);
+    op->scratch[0] += len;
+    return last ? STEP_LAST : STEP_MORE;
+}
+
+/* Posts the next part of a write or read in place, or through the ring if its memory cannot be pinned. */
+static enum step step_pinned(struct vd_verbs_link *link, struct vd_link_op *op)
+{
+    const struct vd_verbs_sender *sender = &link->sender;
+    if (!has_entry(sender) || (sender->posted - sender->retired >= PIN_AHEAD && sender->signalled > sender->retired))
+        return STEP_BLOCKED;
+
+    const size_t len = vd_min(op->data.run, vd_pin_allowance());
+    struct ibv_mr *mr =
+        len >= PIN_MIN ? vd_pin(link->pd, op->data.at, len, op->verb == VD_LINK_READ ? vd_verbs_sink_access(link) : 0)
+                       : NULL;
+    if (!mr)
+        return step_staged(link, op, true);
+
+    vd_cursor_skip(&op->data, len);
+    const bool last = op->data.left == 0;
+    post_pinned(link, request_for(link, op), (struct vd_verbs_work){.op = last ? op : NULL, .mr = mr});
+    op->scratch[0] += len;
+    return last ? STEP_LAST : STEP_MORE;
+}
+
+/* A send cannot be divided, so one that is too long for the ring gets a registered copy of its own. */
+static enum step step_long_send(struct vd_verbs_link *link, struct vd_link_op *op)
+{
+    if (!has_entry(&link->sender) || link->sender.ops_posted >= PIN_AHEAD)
+        return STEP_BLOCKED;
+    const size_t len = op->head_len + op->data.left;
+    uint8_t *copy = len <= INT32_MAX ? malloc(len) : NULL;
+    struct ibv_mr *mr = copy ? vd_pin(link->pd, copy, len, 0) : NULL;
+    if (!mr) {
+        const int status = vd_pin_fail(link->link.worker, copy ? errno : EMSGSIZE, "register a message");
+        vd_verbs_break(link, status, "%s", link->link.worker->error);
+        free(copy);
+        return STEP_BLOCKED;
+    }
+    memcpy(copy, op->head, op->head_len);
+    vd_cursor_read(&op->data, copy + op->head_len, op->data.left);
+    post_pinned(link, request_for(link, op), (struct vd_verbs_work){.op = op, .mr = mr, .copy = copy});
+    return STEP_LAST;
+}
+
+static enum step step(struct vd_verbs_link *link, struct vd_link_op *op)
+{
+    if (op->verb == VD_LINK_READ && !link->can_read) {
+        vd_verbs_break(link, -EPROTO, "the peer serves no RDMA reads");
+        return STEP_BLOCKED;
+    }
+    if (op->verb == VD_LINK_SEND && !is_short(op))
+        return step_long_send(link, op);
+    return op->data.run >= PIN_MIN ? step_pinned(link, op) : step_staged(link, op, true);
+}
+
+static void refill(struct vd_verbs_link *link)
+{
+    struct vd_node *ops = &link->sender.ops;
+    while (!vd_list_empty(ops) && !link->broken && post_binds(link)) {
+        const enum step result = step(link, VD_CONTAINER(ops->next, struct vd_link_op, node));
+        if (result == STEP_BLOCKED)
+            return;
+        if (result == STEP_LAST)
+            vd_list_pop(ops);
+    }
+}
+
+bool vd_verbs_post(struct vd_link *base, struct vd_link_op *op)
+{
+    struct vd_verbs_link *link = vd_verbs_link(base);
+    struct vd_verbs_sender *sender = &link->sender;
+    if (link->state == VD_VERBS_ENDED)
+        return false;
+    op->scratch[0] = 0;
+
+    /* Once copied it is done, unless that would put it ahead of an earlier op. */
+    const bool first = vd_list_empty(&sender->ops);
+    if (first && sender->ops_posted == 0 && op->verb != VD_LINK_READ && is_short(op) && post_binds(link) &&
+        step_staged(link, op, false) == STEP_LAST)
+        return true;
+
+    vd_list_append(&sender->ops, &op->node);
+    if (first)
+        refill(link);
+    return false;
+}
+
+bool vd_verbs_probe(struct vd_verbs_link *link, bool read)
+{
+    struct vd_verbs_sender *sender = &link->sender;
+    if (sender->retired < sender->probe_done_at)
+        return false;
+    /* siw takes the length of a read from its first piece, so there has to be one. */
+    struct ibv_sge sge = {.addr = (uintptr_t)sender->staging, .lkey = link->buffers_mr->lkey};
+    struct ibv_send_wr wr = {.opcode = read ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
+                             .send_flags = IBV_SEND_SIGNALED,
+                             .sg_list = &sge,
+                             .num_sge = link->iwarp ? 1 : 0,
+                             .wr.rdma.rkey = PROBE_KEY};
+    post_work(link, &wr, (struct vd_verbs_work){0});
+    sender->probe_done_at = sender->posted;
+    return true;
+}
+
+bool vd_verbs_reap(struct vd_verbs_link *link)
+{
+    struct vd_verbs_sender *sender = &link->sender;
+    struct ibv_wc done[REAP_BATCH];
+    const int count = sender->retired == sender->posted ? 0 : ibv_poll_cq(link->send_cq, REAP_BATCH, done);
+    if (count < 0)
+        vd_verbs_failed(link, IBV_WC_FATAL_ERR);
+    for (int i = 0; i < count; i++) {
+        if (done[i].status != IBV_WC_SUCCESS) {
+            vd_verbs_failed(link, done[i].status);
+            continue;
+        }
+        const bool read = work_at(sender, done[i].wr_id)->read;
+        sender->sends_done = vd_max(sender->sends_done, done[i].wr_id + 1);
+        if (read)
+            sender->reads_done = done[i].wr_id + 1;
+        /* On iWARP a send completes as soon as TCP has taken it, which says nothing about the peer. */
+        link->heard |= read || !link->iwarp;
+    }
+    return count > 0;
+}
+
+static void release(struct vd_verbs_work *work)
+{
+    vd_unpin(work->mr);
+    free(work->copy);
+}
+
+static void retire(struct vd_verbs_link *link)
+{
+    struct vd_verbs_sender *sender = &link->sender;
+    while (sender->retired < sender->sends_done && link->state != VD_VERBS_ENDED) {
+        struct vd_verbs_work *work = work_at(sender, sender->retired);
+        if (work->read && sender->retired >= sender->reads_done)
+            return;
+        if (work->staged)
+            vd_cursor_write(&work->sink, work->staged, work->sink.left);
+        release(work);
+        sender->staged_free = work->staged_to;
+        sender->retired++;
+        if (work->op) {
+            sender->ops_posted--;
+            work->op->done(work->op);
+        }
+    }
+}
+
+bool vd_verbs_send_progress(struct vd_verbs_link *link)
+{
+    struct vd_verbs_sender *sender = &link->sender;
+    const uint64_t retired = sender->retired;
+    const bool reaped = vd_verbs_reap(link);
+    retire(link);
+    if (sender->retired == retired || link->state == VD_VERBS_ENDED)
+        return reaped;
+
+    refill(link);
+    if (sender->starved && vd_list_empty(&sender->ops) && link->state == VD_VERBS_UP) {
+        sender->starved = false;
+        link->link.handler->writable(&link->link);
+    }
+    return true;
+}
+
+void vd_verbs_send_drop(struct vd_verbs_link *link)
+{
+    struct vd_verbs_sender *sender = &link->sender;
+    for (; sender->retired < sender->posted; sender->retired++)
+        release(work_at(sender, sender->retired));
+    vd_list_init(&sender->ops);
+}

@@ -1,0 +1,149 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Opens memory to the peer by registering it, and closes it by deregistering.
+ *
+ * A foreign peer, such as an SMB server, may also invalidate the key with a send. InfiniBand allows that only for the
+ * key of a memory window, so for such a peer one is bound over the registration, if the device has them.
+ */
+#include "link/verbs/verbs.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <stdlib.h>
+
+#define BIND_WAIT_MS 1000
+
+struct grant {
+    struct vd_window *window;
+    struct ibv_mr *mr;
+    struct vd_region_user user; /* if the window is part of a region */
+    struct ibv_mw *mw;          /* or NULL */
+    struct vd_node node;        /* with `mw`: in the link's `unbound` or `bound` */
+    uint64_t bound_at;          /* the count of completed work requests that includes the bind; 0 until it is posted */
+};
+
+static unsigned remote_access(unsigned rights)
+{
+    return (rights & VD_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0) |
+           (rights & VD_REMOTE_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0);
+}
+
+/* Without local write access the kernel pins read-only memory too. */
+static unsigned local_access(unsigned rights)
+{
+    return rights & VD_REMOTE_WRITE ? IBV_ACCESS_LOCAL_WRITE : 0;
+}
+
+static void revoke_grant(struct vd_region_user *user)
+{
+    struct grant *grant = VD_CONTAINER(user, struct grant, user);
+    vd_unpin(grant->mr);
+    grant->mr = NULL;
+}
+
+/* Returns false, and a plain registration has to do, for read-only memory or when the device is out of windows. */
+static bool pin_under_window(struct vd_verbs_link *link, struct grant *grant, size_t len)
+{
+    const struct vd_window *window = grant->window;
+    grant->mr = vd_pin(link->pd, window->data.at, len, local_access(window->rights) | IBV_ACCESS_MW_BIND);
+    grant->mw = grant->mr ? ibv_alloc_mw(link->pd, IBV_MW_TYPE_2) : NULL;
+    if (!grant->mw) {
+        vd_unpin(grant->mr);
+        return false;
+    }
+    vd_list_append(&link->unbound, &grant->node);
+    return true;
+}
+
+int vd_verbs_expose(struct vd_link *base, struct vd_window *window)
+{
+    struct vd_verbs_link *link = vd_verbs_link(base);
+    struct grant *grant = calloc(1, sizeof(*grant));
+    if (!grant)
+        return vd_worker_fail(base->worker, -ENOMEM, "out of memory");
+    grant->window = window;
+    grant->user.revoke = revoke_grant;
+    vd_list_init(&grant->node);
+
+    /* A foreign peer is told of a whole buffer at once, so exposing it in parts would save nothing. */
+    const bool foreign = link->opts.depths_in_private;
+    const size_t len = window->region_key || foreign ? window->data.run : vd_min(window->data.run, vd_pin_allowance());
+    if (!foreign || !link->can_bind || window->region_key || !pin_under_window(link, grant, len))
+        grant->mr =
+            vd_pin(link->pd, window->data.at, len, local_access(window->rights) | remote_access(window->rights));
+    if (!grant->mr) {
+        const int status = vd_pin_fail(base->worker, errno, "register a buffer");
+        free(grant);
+        return status;
+    }
+
+    /* Read the key first: once attached, another thread may revoke the registration. */
+    const uint32_t key = grant->mw ? ibv_inc_rkey(grant->mw->rkey) : grant->mr->rkey;
+    if (window->region_key && vd_region_attach(window->region_key, &grant->user) != 0) {
+        vd_unpin(grant->mr);
+        free(grant);
+        return vd_worker_fail(base->worker, -ENOKEY, "the region has been deregistered");
+    }
+    window->segment = (struct vd_segment){.addr = (uintptr_t)window->data.at, .len = len, .key = key};
+    window->device = grant;
+    return 0;
+}
+
+void vd_verbs_next_bind(struct vd_verbs_link *link, struct ibv_send_wr *wr)
+{
+    struct grant *grant = VD_CONTAINER(vd_list_pop(&link->unbound), struct grant, node);
+    const struct vd_window *window = grant->window;
+    vd_list_append(&link->bound, &grant->node);
+    grant->bound_at = link->sender.posted + 1;
+    *wr = (struct ibv_send_wr){
+        .opcode = IBV_WR_BIND_MW,
+        .send_flags = IBV_SEND_SIGNALED,
+        .bind_mw = {.mw = grant->mw,
+                    .rkey = window->segment.key,
+                    .bind_info = {.mr = grant->mr,
+                                  .addr = window->segment.addr,
+                                  .length = window->segment.len,
+                                  .mw_access_flags = remote_access(window->rights)}},
+    };
+}
+
+/* A bind that finds its window gone breaks the connection. It waits only for the card, so this is short and rare. */
+static void await_bind(struct vd_verbs_link *link, const struct grant *grant)
+{
+    const uint64_t deadline = vd_deadline(BIND_WAIT_MS);
+    while (link->sender.sends_done < grant->bound_at && link->state != VD_VERBS_ENDED && !link->broken &&
+           vd_now() < deadline) {
+        if (vd_verbs_reap(link))
+            vd_task_queue(link->link.worker, &link->service);
+        else
+            sched_yield();
+    }
+}
+
+void vd_verbs_withdraw(struct vd_link *base, struct vd_window *window)
+{
+    struct grant *grant = window->device;
+    if (window->region_key)
+        vd_region_detach(&grant->user);
+    if (grant->mw) {
+        await_bind(vd_verbs_link(base), grant);
+        ibv_dealloc_mw(grant->mw);
+        vd_list_unlink(&grant->node);
+    }
+    vd_unpin(grant->mr);
+    free(grant);
+    window->device = NULL;
+    window->segment.key = 0;
+}
+
+void vd_verbs_invalidated(struct vd_verbs_link *link, uint32_t key)
+{
+    VD_EACH (node, &link->bound) {
+        struct vd_window *window = VD_CONTAINER(node, struct grant, node)->window;
+        if (window->segment.key == key) {
+            vd_verbs_withdraw(&link->link, window);
+            link->link.invalidated = key;
+            return;
+        }
+    }
+}
