@@ -1,1 +1,1 @@
-add_cmocka_test(support SOURCES self/test_support.c)
+add_cmocka_test(support_self SOURCES self/test_support.c)
