@@ -12,17 +12,22 @@ unless_off = $(if $(filter OFF Off off NO No no 0,$1),,$2)
 build_packages := gcc libc6-dev cmake ninja-build pkgconf libisal-dev libsodium-dev libjansson-dev uthash-dev \
 	$(call unless_off,$(VERBS),libibverbs-dev librdmacm-dev) $(call unless_off,$(FABRIC),libfabric-dev)
 dev_packages := $(build_packages) libcmocka-dev libseccomp-dev
-test_packages := $(dev_packages) g++ iproute2 tshark nftables jq spin \
+test_packages := $(dev_packages) g++ groff-base shellcheck iproute2 tshark nftables jq spin \
 	$(call unless_off,$(FABRIC),libfabric-bin openmpi-bin libopenmpi-dev)
-compare_packages := $(dev_packages) ucx-utils libfabric-bin gnuplot-nox jq
+compare_packages := $(dev_packages) libucx-dev ucx-utils libfabric-bin gnuplot-nox jq openmpi-bin netpipe-openmpi
 interop_packages := $(dev_packages) iproute2 tshark
 fuzz_packages := $(dev_packages) clang libclang-rt-dev
-lint_packages := $(test_packages) clang-format clang-tidy shellcheck git
+lint_packages := $(test_packages) clang-format clang-tidy git
 deb_packages := $(build_packages) dpkg-dev file
+abi_packages := $(build_packages) abigail-tools
+package_packages := $(deb_packages) clang git libfabric-bin
+cross_packages := $(dev_packages) gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
+arm64_packages := libisal-dev libisal2 libsodium-dev libsodium23 libjansson-dev libjansson4 libcmocka-dev libcmocka0 \
+	libseccomp-dev libseccomp2 uthash-dev
 
 configure = cmake -S . -G Ninja --log-level=WARNING -DVIADUCT_VERBS=$(VERBS) -DVIADUCT_FABRIC=$(FABRIC) $(CMAKE_FLAGS)
 
-.PHONY: all everything run test install compare interop fuzz soak lint deb clean help
+.PHONY: all everything run test install compare interop fuzz soak lint deb abi check-abi check-package check-cross clean help
 .NOTPARALLEL:
 
 all: ## build the libraries and the command into build/; VERBS=OFF and FABRIC=OFF leave those parts out
@@ -66,11 +71,28 @@ lint: need-lint ## run clang-format, shellcheck and clang-tidy
 deb: need-deb all ## build a Debian package in build/
 	cd "$(BUILD)" && cpack
 
+abi: need-abi all ## record the ABI of the libraries in abi/
+	scripts/abi renew "$(BUILD)"
+
+check-abi: need-abi all ## compare the ABI with that record
+	scripts/abi check "$(BUILD)"
+
+check-package: need-package deb ## test the Debian package and FetchContent; needs root
+	tests/package/deb.sh "$(BUILD)"
+	tests/package/fetch.sh "$(BUILD)"
+
+check-cross: export ARM64_ROOT = $(abspath $(BUILD))-aarch64/root
+check-cross: need-cross ## cross-compile for aarch64 and run the unit tests under qemu-user
+	scripts/unpack-arm64 "$$ARM64_ROOT" $(arm64_packages)
+	@$(configure) -B "$(BUILD)-aarch64" --toolchain cmake/aarch64.cmake
+	@cmake --build "$(BUILD)-aarch64" -j $(JOBS) --target viaduct_command vipl unit_tests
+	ctest --test-dir "$(BUILD)-aarch64" -j $(JOBS) --output-on-failure --no-tests=error -L unit
+
 clean: ## remove all that was built
 	rm -rf "$(BUILD)" $(foreach kind,asan tsan fuzz aarch64,"$(BUILD)-$(kind)")
 
 help: ## list the targets
-	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 12
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
 
 need-%:
 	@scripts/need $($*_packages)

@@ -1,0 +1,37 @@
+# Makes the shared library TARGET public: gives it a soname and the symbol versions of abi/TARGET.map, and installs it
+# with its headers, their manual pages, a pkg-config file and an entry in the CMake package.
+function(publish_library target)
+    cmake_parse_arguments(PARSE_ARGV 1 arg "" "DESCRIPTION" "HEADERS")
+    set(map ${PROJECT_SOURCE_DIR}/abi/${target}.map)
+    set_target_properties(${target} PROPERTIES
+        VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} INSTALL_RPATH $ORIGIN LINK_DEPENDS ${map})
+    target_link_options(${target} PRIVATE LINKER:--version-script=${map})
+    target_include_directories(${target} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+    add_library(Viaduct::${target} ALIAS ${target})
+    install(TARGETS ${target} EXPORT Viaduct INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+
+    # Paths are relative to the file itself, so that an installation can be moved.
+    file(RELATIVE_PATH to_includes ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+    configure_file(${PROJECT_SOURCE_DIR}/cmake/library.pc.in ${target}.pc @ONLY)
+    install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${target}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+    foreach(header IN LISTS arg_HEADERS)
+        cmake_path(GET header STEM name)
+        install(FILES ${PROJECT_SOURCE_DIR}/include/${header} TYPE INCLUDE)
+        add_manual(${name} ${PROJECT_SOURCE_DIR}/include/${header} ${PROJECT_SOURCE_DIR}/scripts/man-header ${target})
+    endforeach()
+endfunction()
+
+# Runs `GENERATOR FOLDER VERSION SOURCE ARGUMENT...` whenever SOURCE, a file or a program, has changed, and installs
+# the pages that it writes.
+function(add_manual name source generator)
+    set(folder ${PROJECT_BINARY_DIR}/man/${name})
+    add_custom_command(OUTPUT ${folder}.stamp
+        COMMAND ${CMAKE_COMMAND} -E rm -rf ${folder}
+        COMMAND ${generator} ${folder} ${PROJECT_VERSION} ${source} ${ARGN}
+        COMMAND ${CMAKE_COMMAND} -E touch ${folder}.stamp
+        DEPENDS ${source} ${generator} ${PROJECT_SOURCE_DIR}/scripts/roff.awk ${generator}.awk
+        COMMENT "Writing the manual for ${name}" VERBATIM)
+    add_custom_target(viaduct_manual_${name} ALL DEPENDS ${folder}.stamp)
+    install(DIRECTORY ${folder}/ TYPE MAN)
+endfunction()

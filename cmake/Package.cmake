@@ -1,0 +1,39 @@
+# What an installation has besides the targets' own files: the CMake package, the command's manual and completion, and
+# the Debian package around it all.
+include(CMakePackageConfigHelpers)
+
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/Viaduct)
+install(EXPORT Viaduct NAMESPACE Viaduct:: FILE ViaductConfig.cmake DESTINATION ${package_folder})
+write_basic_package_version_file(ViaductConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/ViaductConfigVersion.cmake DESTINATION ${package_folder})
+install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/viaduct RENAME copyright)
+
+if(TARGET viaduct_command)
+    install(FILES src/cli/viaduct.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME viaduct)
+    # The page is made from --help, which takes a command that runs here.
+    if(NOT CMAKE_CROSSCOMPILING AND NOT VIADUCT_SANITIZE)
+        add_manual(command $<TARGET_FILE:viaduct_command> ${PROJECT_SOURCE_DIR}/scripts/man-command)
+    endif()
+endif()
+
+if(NOT PROJECT_IS_TOP_LEVEL)
+    return()
+endif()
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_PACKAGE_NAME viaduct)
+set(CPACK_PACKAGE_CONTACT "The Viaduct project")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "RDMA-style messaging for any Linux process")
+set(CPACK_PACKAGE_DESCRIPTION "Messages and remote memory over shared memory, iWARP on TCP or an RDMA card.
+Holds the libraries and their headers, the viaduct command, VIPL, SMB Direct
+and the libfabric provider.")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_PRE_BUILD_SCRIPTS ${PROJECT_SOURCE_DIR}/cmake/Debian.cmake)
+set(CPACK_VIADUCT_MULTIARCH ${CMAKE_LIBRARY_ARCHITECTURE})
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION net)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY >=)
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "ibverbs-providers, libfabric-bin")
+include(CPack)

@@ -1,0 +1,5 @@
+# The other checks here build the project again or need root: `make check-package` runs them.
+if(NOT VIADUCT_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+    add_test(NAME install COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install.sh ${PROJECT_BINARY_DIR})
+    set_tests_properties(install PROPERTIES TIMEOUT 120)
+endif()

@@ -1,0 +1,16 @@
+# A user's project. It finds an installed Viaduct or, given VIADUCT_URL, fetches and builds one.
+cmake_minimum_required(VERSION 3.25)
+project(Consumer LANGUAGES C)
+
+if(VIADUCT_URL)
+    include(FetchContent)
+    FetchContent_Declare(Viaduct GIT_REPOSITORY ${VIADUCT_URL} GIT_TAG main)
+    FetchContent_MakeAvailable(Viaduct)
+else()
+    find_package(Viaduct 0.1 REQUIRED)
+endif()
+
+foreach(library viaduct vipl)
+    add_executable(uses_${library} uses_${library}.c)
+    target_link_libraries(uses_${library} PRIVATE Viaduct::${library})
+endforeach()
