@@ -1,0 +1,244 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Moves packets between a link, the authentication and the channel's owner. */
+#include "vi/cm/channel.h"
+
+#include <errno.h>
+#include <sodium.h>
+#include <stdlib.h>
+
+struct vd_link *vd_channel_detach(struct vd_channel *channel)
+{
+    struct vd_link *link = channel->link;
+    if (channel->dial)
+        vd_dial_cancel(channel->dial);
+    vd_timer_stop(channel->cm->worker, &channel->timer);
+    vd_seat_leave(&channel->seat);
+    free(channel);
+    return link;
+}
+
+void vd_channel_free(struct vd_channel *channel)
+{
+    struct vd_link *link = channel ? vd_channel_detach(channel) : NULL;
+    if (link)
+        vd_link_destroy(link);
+}
+
+void vd_channels_free(struct vd_roll *roll)
+{
+    VD_EACH (node, &roll->list)
+        vd_channel_free(VD_CONTAINER(node, struct vd_channel, seat.node));
+}
+
+void vd_channel_crowd(struct vd_channel *channel, struct vd_roll *roll, size_t max)
+{
+    if (roll->count >= max)
+        vd_channel_free(VD_CONTAINER(roll->list.next, struct vd_channel, seat.node));
+    vd_seat_take(&channel->seat, roll);
+}
+
+/* Sends @last, unless it is NULL, before the link goes. */
+static void lose(struct vd_channel *channel, const struct vd_cm_packet *last, int status, const char *text)
+{
+    const struct vd_channel_handler *handler = channel->handler;
+    void *owner = channel->owner;
+    struct vd_cause cause;
+    vd_cause_set(&cause, status, "%s", text);
+    if (last)
+        vd_channel_send_last(channel, last);
+    else
+        vd_channel_free(channel);
+    if (handler && handler->lost)
+        handler->lost(owner, &cause);
+}
+
+static void expired(struct vd_timer *timer)
+{
+    struct vd_channel *channel = VD_CONTAINER(timer, struct vd_channel, timer);
+    if (channel->jammed)
+        lose(channel, NULL, -ECONNRESET, "the peer takes no more packets");
+    else
+        lose(channel, NULL, -ETIMEDOUT, "the peer did not answer in time");
+}
+
+void vd_channel_expire(struct vd_channel *channel, uint64_t deadline)
+{
+    if (channel->jammed)
+        return;
+    if (deadline == VD_NEVER)
+        vd_timer_stop(channel->cm->worker, &channel->timer);
+    else
+        vd_timer_start(channel->cm->worker, &channel->timer, deadline);
+}
+
+bool vd_channel_send(struct vd_channel *channel, const struct vd_cm_packet *packet)
+{
+    uint8_t bytes[VD_CM_PACKET_MAX];
+    const size_t len = vd_cm_encode(packet, bytes);
+    void *room = channel->jammed ? NULL : vd_link_reserve(channel->link, len);
+    if (!room) {
+        /* Every exchange takes turns, so only a peer that asks without reading can fill the link. */
+        vd_channel_expire(channel, vd_now());
+        channel->jammed = true;
+        return false;
+    }
+    VD_TRACE_PACKET(channel->link, "send", packet->type, len);
+    memcpy(room, bytes, len);
+    vd_link_commit(channel->link, len, true);
+    return true;
+}
+
+void vd_channel_open(struct vd_channel *channel, struct vd_cm_packet *opening)
+{
+    vd_auth_open(&channel->auth, opening);
+    vd_channel_send(channel, opening);
+}
+
+void vd_channel_send_last(struct vd_channel *channel, const struct vd_cm_packet *packet)
+{
+    if (!vd_channel_send(channel, packet)) {
+        vd_channel_free(channel);
+        return;
+    }
+    channel->handler = NULL;
+    vd_channel_expire(channel, VD_NEVER);
+    vd_channel_crowd(channel, &channel->cm->closing, VD_CM_CROWD_MAX);
+    vd_link_close(channel->link);
+}
+
+void vd_channel_refuse(struct vd_channel *channel, enum vd_packet_type type, enum vd_refusal reason)
+{
+    vd_channel_send_last(channel, &(struct vd_cm_packet){.type = type, .handshake.reason = reason});
+}
+
+static void receive(struct vd_channel *channel, size_t len)
+{
+    if (!channel->handler || channel->jammed)
+        return;
+    if (len > 0 && vd_packet_name(channel->inbox[0]))
+        VD_TRACE_PACKET(channel->link, "recv", channel->inbox[0], len);
+
+    struct vd_auth_verdict verdict;
+    vd_auth_receive(&channel->auth, channel->inbox, len, &verdict);
+    if (verdict.status < 0) {
+        char text[VD_ADDR_TEXT_MAX];
+        VD_LOG(VD_LOG_WARN, "dropped the link with %s: %s", vd_addr_text(&channel->link->peer, text), verdict.why);
+        lose(channel, verdict.send ? &verdict.reply : NULL, verdict.status, verdict.why);
+        return;
+    }
+    if (verdict.send && !vd_channel_send(channel, &verdict.reply))
+        return;
+    if (verdict.deliver)
+        channel->handler->packet(channel, &verdict.packet);
+}
+
+static void link_message(struct vd_link *link, const uint8_t *data, size_t len, bool more)
+{
+    struct vd_channel *channel = link->owner;
+    if (len > sizeof(channel->inbox)) {
+        lose(channel, NULL, -EPROTO, "the peer sent a packet that is too long for the set-up");
+        return;
+    }
+    memcpy(channel->inbox, data, len);
+    channel->inbox_len = len;
+    if (more)
+        link->sink = vd_cursor_flat(channel->inbox + len, sizeof(channel->inbox) - len);
+    else
+        receive(channel, len);
+}
+
+static void link_rest(struct vd_link *link, size_t len)
+{
+    struct vd_channel *channel = link->owner;
+    receive(channel, channel->inbox_len + len);
+}
+
+static void link_writable(struct vd_link *link)
+{
+    (void)link;
+}
+
+static void link_closed(struct vd_link *link, const struct vd_link_end *end)
+{
+    if (end->status == 0 || end->status == -ESHUTDOWN || end->status == -ECONNRESET)
+        lose(link->owner, NULL, -ECONNRESET, "the peer left during the set-up");
+    else
+        lose(link->owner, NULL, end->status, end->text);
+}
+
+static void take_link(struct vd_channel *channel, struct vd_link *link)
+{
+    static const struct vd_link_handler handler = {
+        .message = link_message, .rest = link_rest, .writable = link_writable, .closed = link_closed};
+    channel->link = link;
+    link->handler = &handler;
+    link->owner = channel;
+}
+
+static struct vd_channel *create(struct vd_cm *cm, const struct vd_channel_handler *handler, void *owner)
+{
+    struct vd_channel *channel = calloc(1, sizeof(*channel));
+    if (!channel)
+        return NULL;
+    channel->cm = cm;
+    channel->handler = handler;
+    channel->owner = owner;
+    channel->timer.fire = expired;
+    if (cm->worker->has_secret) {
+        channel->auth.secret = cm->worker->secret;
+        randombytes_buf(channel->auth.nonce, sizeof(channel->auth.nonce));
+    }
+    return channel;
+}
+
+struct vd_channel *vd_channel_adopt(struct vd_cm *cm, struct vd_link *link, const struct vd_channel_handler *handler,
+                                    void *owner)
+{
+    struct vd_channel *channel = create(cm, handler, owner);
+    if (channel)
+        take_link(channel, link);
+    else
+        vd_link_destroy(link);
+    return channel;
+}
+
+static void dialled(void *owner, const struct vd_dial_result *result)
+{
+    struct vd_channel *channel = owner;
+    channel->dial = NULL;
+    if (!result->link) {
+        const int status = result->cause.status == -ESHUTDOWN ? -ECONNRESET : result->cause.status;
+        lose(channel, NULL, status, result->cause.text);
+        return;
+    }
+    take_link(channel, result->link);
+    channel->target = result->addr;
+    channel->choice = result->choice;
+    channel->handler->up(channel);
+}
+
+struct vd_channel *vd_channel_dial(struct vd_cm *cm, const struct vd_dial_plan *plan,
+                                   const struct vd_channel_handler *handler, void *owner)
+{
+    struct vd_channel *channel = create(cm, handler, owner);
+    if (!channel)
+        return NULL;
+    channel->dial = vd_dial_start(cm->worker, plan, dialled, channel);
+    if (channel->dial)
+        return channel;
+    free(channel);
+    return NULL;
+}
+
+void vd_cm_unwanted(const struct vd_cm_packet *packet, struct vd_cause *out)
+{
+    const char *why = "the peer sent a packet that is malformed or out of turn";
+    int status = -EPROTO;
+    if (packet->type == VD_PKT_CONN_NOMATCH) {
+        why = "nobody waits on the discriminator";
+        status = -ENXIO;
+    } else if (packet->type == VD_PKT_CONN_REJECT || packet->type == VD_PKT_CONN_PEER_REJECT) {
+        status = vd_refusal_status(packet->handshake.reason, &why);
+    }
+    vd_cause_set(out, status, "%s", why);
+}

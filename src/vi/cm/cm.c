@@ -1,0 +1,85 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Makes and ends the connection manager's state in a worker. */
+#include "vi/cm/cm.h"
+
+#include "vi/cm/conn.h"
+#include "vi/cm/listener.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+int vd_cause_set(struct vd_cause *cause, int status, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    vsnprintf(cause->text, sizeof(cause->text), format, args);
+    va_end(args);
+    cause->status = status;
+    return status;
+}
+
+void vd_cause_set_aside(struct vd_cause *cause, const struct vd_worker *worker)
+{
+    memcpy(cause->text, worker->error, sizeof(cause->text));
+}
+
+void vd_cause_swap(struct vd_cause *cause, struct vd_worker *worker, int status)
+{
+    const struct vd_cause aside = *cause;
+    vd_cause_set(cause, status, "%s", worker->error);
+    memcpy(worker->error, aside.text, sizeof(worker->error));
+}
+
+int vd_cm_bad_address(struct vd_worker *worker, int status, const char *text, const char *why)
+{
+    char shown[VD_ADDR_TEXT_MAX];
+    snprintf(shown, sizeof(shown), "%s", text ? text : "");
+    for (char *at = shown; *at; at++) {
+        if (*at < ' ' || *at > '~')
+            *at = '?';
+    }
+    return vd_worker_fail(worker, status, "'%s': %s", shown, why);
+}
+
+static void shut_down(struct vd_layer *layer)
+{
+    struct vd_cm *cm = VD_CONTAINER(layer, struct vd_cm, layer);
+    VD_EACH (node, &cm->conns.list)
+        vd_cm_conn_cancel(VD_CONTAINER(node, struct vd_cm_conn, seat.node));
+    /* A listener takes its directory with it, which is not on this roll. */
+    VD_EACH (node, &cm->listeners.list)
+        vd_listener_free(VD_CONTAINER(node, struct vd_listener, seat.node));
+}
+
+static bool busy(struct vd_layer *layer)
+{
+    return VD_CONTAINER(layer, struct vd_cm, layer)->closing.count > 0;
+}
+
+static void destroy(struct vd_layer *layer)
+{
+    struct vd_cm *cm = VD_CONTAINER(layer, struct vd_cm, layer);
+    vd_channels_free(&cm->closing);
+    free(cm);
+}
+
+struct vd_cm *vd_cm_get(struct vd_worker *worker)
+{
+    if (worker->layers[VD_LAYER_CM])
+        return VD_CONTAINER(worker->layers[VD_LAYER_CM], struct vd_cm, layer);
+    struct vd_cm *cm = calloc(1, sizeof(*cm));
+    if (!cm) {
+        vd_worker_fail(worker, -ENOMEM, "out of memory");
+        return NULL;
+    }
+    cm->layer = (struct vd_layer){.shutdown = shut_down, .busy = busy, .destroy = destroy};
+    cm->worker = worker;
+    vd_roll_init(&cm->listeners);
+    vd_roll_init(&cm->conns);
+    vd_roll_init(&cm->closing);
+    vd_list_init(&cm->surveys);
+    worker->layers[VD_LAYER_CM] = &cm->layer;
+    return cm;
+}

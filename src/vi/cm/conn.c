@@ -1,0 +1,348 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Turns what happens during a set-up into events, carries out the steps, and hands the link to the data path. */
+#include "vi/cm/conn.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#define CONN_FLAGS (VD_CONN_STRICT | VD_CONN_ISOLATED | VD_CONN_ANY_USER | VD_CONN_PATIENT | VD_CONN_LOOKUP)
+
+static const char *fault_in(const struct vd_conn_opts *opts)
+{
+    struct vd_name name;
+    if (opts->flags & ~CONN_FLAGS)
+        return "the options have unknown flags";
+    if (opts->private_len > VD_PRIVATE_DATA_MAX || (opts->private_len > 0 && !opts->private_data))
+        return "the private data is missing, or longer than 256 bytes";
+    if (!vd_name_set(&name, opts->discriminator, opts->discriminator_len) ||
+        !vd_name_set(&name, opts->local_discriminator, opts->local_discriminator_len))
+        return "a discriminator is missing, or longer than 64 bytes";
+    if (opts->timeout_ms < VD_FOREVER)
+        return "the time-out is negative, and not VD_FOREVER";
+    if (opts->reliability > VD_UNRELIABLE)
+        return "the reliability level is unknown";
+    return NULL;
+}
+
+int vd_cm_read_opts(const struct vd_conn_opts *given, struct vd_conn_opts *out, const char **why)
+{
+    const int status = vd_opts_copy(out, sizeof(*out), given);
+    *why = status < 0 ? "the options have no size, or fields that are newer than this library" : fault_in(out);
+    return status < 0 ? status : *why ? -EINVAL : 0;
+}
+
+void vd_cm_conn_set_offer(struct vd_cm_conn *self, const struct vd_conn_opts *opts)
+{
+    self->flags |= opts->flags;
+    self->ours.reliability = opts->reliability;
+    self->ours.qos = opts->qos;
+    self->ours.max_len = opts->max_len;
+    self->ours.private_len = (uint16_t)opts->private_len;
+    if (opts->private_len > 0)
+        memcpy(self->ours.private_data, opts->private_data, opts->private_len);
+}
+
+static void deadline_passed(struct vd_timer *timer)
+{
+    struct vd_cm_conn *self = VD_CONTAINER(timer, struct vd_cm_conn, deadline);
+    char text[VD_ADDR_TEXT_MAX];
+    if (self->state == VD_CM_AWAIT_ACK)
+        vd_cause_set(&self->cause, -ETIMEDOUT, "the client did not confirm within %u ms", self->timeout_ms);
+    else
+        vd_cause_set(&self->cause, -ETIMEDOUT, "%s %s within %u ms",
+                     self->state >= VD_CM_PEER_AWAIT_LINK ? "no matching peer-to-peer connect from" : "no answer from",
+                     vd_addr_text(&self->search.targets[0], text), self->timeout_ms);
+    vd_cm_conn_event(self, VD_CM_EV_GIVE_UP);
+}
+
+void vd_cm_conn_set_deadline(struct vd_cm_conn *self, int32_t timeout_ms)
+{
+    if (timeout_ms == VD_FOREVER)
+        return;
+    self->timeout_ms = timeout_ms > 0 ? (uint32_t)timeout_ms : self->cm->worker->timeout_ms;
+    self->deadline.fire = deadline_passed;
+    vd_timer_start(self->cm->worker, &self->deadline, vd_deadline(self->timeout_ms));
+}
+
+struct vd_cm_conn *vd_cm_conn_create(struct vd_cm *cm, enum vd_cm_state state)
+{
+    struct vd_cm_conn *self = calloc(1, sizeof(*self));
+    if (!self || vd_conn_create(cm->worker, &self->conn) < 0) {
+        free(self);
+        return NULL;
+    }
+    vd_conn_setup(self->conn)->cm = self;
+    self->cm = cm;
+    self->state = state;
+    vd_seat_take(&self->seat, &cm->conns);
+    return self;
+}
+
+/* Lets go of all but what vd_conn_query() needs. */
+static void wind_up(struct vd_cm_conn *self)
+{
+    vd_search_stop(self);
+    vd_timer_stop(self->cm->worker, &self->deadline);
+    vd_seat_leave(&self->seat);
+    vd_seat_leave(&self->held);
+    vd_entry_free(self->entry);
+    self->entry = NULL;
+    free(self->search.targets);
+    self->search.targets = NULL;
+}
+
+static void fail(struct vd_cm_conn *self)
+{
+    wind_up(self);
+    vd_conn_setup_failed(self->conn, self->cause.status, "%s", self->cause.text);
+}
+
+static void pack_end(const struct vd_addr *end, uint8_t out[VD_ADDR_MAX])
+{
+    struct vd_addr addr = *end;
+    addr.link = VD_LINK_AUTO;
+    vd_addr_unmap(&addr);
+    out[0] = 0;
+    vd_addr_pack(&addr, out);
+}
+
+static void describe_link(struct vd_cm_conn *self, enum vd_choice choice)
+{
+    const struct vd_link *link = self->channel->link;
+    self->link = link->kind;
+    self->choice = choice;
+    pack_end(&link->local, self->local_addr);
+    pack_end(&link->peer, self->peer_addr);
+}
+
+void vd_cm_conn_hear(struct vd_cm_conn *self, const struct vd_cm_packet *packet)
+{
+    self->theirs = packet->handshake;
+    self->their_flags = packet->flags;
+}
+
+bool vd_cm_conn_agrees(const struct vd_cm_conn *self, const struct vd_cm_packet *packet)
+{
+    return vd_attributes_equal(&self->ours, self->flags & VD_CONN_STRICT, &packet->handshake,
+                               packet->flags & VD_CM_STRICT);
+}
+
+void vd_cm_conn_adopt(struct vd_cm_conn *self, struct vd_channel *channel, const struct vd_cm_packet *request)
+{
+    vd_seat_leave(&channel->seat);
+    vd_channel_expire(channel, VD_NEVER);
+    channel->handler = &vd_cm_conn_handler;
+    channel->owner = self;
+    self->channel = channel;
+    vd_cm_conn_hear(self, request);
+    const bool mixed = (channel->link->kind == VD_LINK_RDMA) != ((request->flags & VD_CM_ON_CARD) != 0);
+    describe_link(self, mixed ? VD_CHOICE_MIXED : request->handshake.reason);
+    self->isolated = channel->link->isolated || (request->flags & VD_CM_ISOLATED);
+}
+
+struct vd_cm_packet vd_cm_conn_packet(const struct vd_cm_conn *self, enum vd_packet_type type,
+                                      const struct vd_link *link)
+{
+    struct vd_cm_packet packet = {.type = type, .handshake = self->ours};
+    packet.handshake.terms = vd_terms_offer(link);
+    if (self->flags & VD_CONN_STRICT)
+        packet.flags |= VD_CM_STRICT;
+    if ((self->flags & VD_CONN_ISOLATED) || link->isolated)
+        packet.flags |= VD_CM_ISOLATED;
+    return packet;
+}
+
+static int activate(struct vd_cm_conn *self)
+{
+    struct vd_link *link = self->channel->link;
+    self->isolated = (self->flags & VD_CONN_ISOLATED) || (self->their_flags & VD_CM_ISOLATED) || link->isolated;
+    const int status = vd_link_activate(link, self->isolated);
+    if (status < 0)
+        vd_cause_set(&self->cause, status, "cannot set up the %s link: %s", vd_link_name(link->kind),
+                     vd_strerror(status));
+    return status;
+}
+
+void vd_cm_conn_send_accept(struct vd_cm_conn *self, enum vd_packet_type type)
+{
+    struct vd_cm_packet accept = vd_cm_conn_packet(self, type, self->channel->link);
+    accept.flags |= self->their_flags & VD_CM_ISOLATED;
+    if (vd_channel_send(self->channel, &accept) && activate(self) < 0)
+        vd_cm_conn_event(self, VD_CM_EV_GIVE_UP);
+}
+
+static void start(struct vd_cm_conn *self)
+{
+    struct vd_link *link = vd_channel_detach(self->channel);
+    self->channel = NULL;
+    wind_up(self);
+    char text[VD_ADDR_TEXT_MAX];
+    VD_LOG(VD_LOG_INFO, "connected with %s over %s: %s", vd_addr_text(&link->peer, text), vd_link_name(link->kind),
+           vd_choice_text(self->choice));
+    vd_conn_start(self->conn, link, &self->theirs.terms);
+}
+
+static int send_ack(struct vd_cm_conn *self)
+{
+    if (activate(self) < 0)
+        return self->cause.status;
+    if (!vd_channel_send(self->channel, &(struct vd_cm_packet){.type = VD_PKT_CONN_ACK}))
+        return vd_cause_set(&self->cause, -ECONNRESET, "the peer left during the set-up");
+    return 0;
+}
+
+static void send_reject(struct vd_cm_conn *self)
+{
+    vd_channel_send_last(self->channel, &(struct vd_cm_packet){.type = VD_PKT_CONN_REJECT, .handshake = self->ours});
+    self->channel = NULL;
+}
+
+static void act(struct vd_cm_conn *self, enum vd_cm_action action)
+{
+    switch (action) {
+    case VD_CM_DO_SEND_REQUEST:
+        vd_search_ask(self);
+        describe_link(self, self->search.choice);
+        break;
+    case VD_CM_DO_TRY_NEXT:
+        vd_search_next(self);
+        break;
+    case VD_CM_DO_MOVE:
+        vd_search_move(self);
+        break;
+    case VD_CM_DO_REST:
+        vd_search_rest(self);
+        break;
+    case VD_CM_DO_SEND_ACCEPT:
+        vd_cm_conn_send_accept(self, VD_PKT_CONN_ACCEPT);
+        break;
+    case VD_CM_DO_SEND_ACK:
+        if (send_ack(self) == 0)
+            start(self);
+        else
+            fail(self);
+        break;
+    case VD_CM_DO_START:
+        start(self);
+        break;
+    case VD_CM_DO_SEND_REJECT:
+        send_reject(self);
+        wind_up(self);
+        break;
+    case VD_CM_DO_FAIL:
+        fail(self);
+        break;
+    case VD_CM_DO_DROP:
+        wind_up(self);
+        break;
+    case VD_CM_DO_TAKE_PEER: /* peer.c takes these two steps, as it holds the other request */
+    case VD_CM_DO_OUTRANK:
+    case VD_CM_DO_WAIT:
+    case VD_CM_DO_INVALID:
+        break;
+    }
+}
+
+void vd_cm_conn_event(struct vd_cm_conn *self, enum vd_cm_event event)
+{
+    act(self, vd_cm_step(&self->state, event));
+}
+
+void vd_cm_conn_cancel(struct vd_cm_conn *self)
+{
+    vd_cause_set(&self->cause, -ECANCELED, "the worker was destroyed");
+    vd_cm_conn_event(self, VD_CM_EV_GIVE_UP);
+    vd_cm_conn_event(self, VD_CM_EV_USER_CLOSE);
+}
+
+static void channel_up(struct vd_channel *channel)
+{
+    vd_cm_conn_event(channel->owner, VD_CM_EV_LINK_UP);
+}
+
+static void channel_lost(void *owner, const struct vd_cause *cause)
+{
+    struct vd_cm_conn *self = owner;
+    self->channel = NULL;
+    self->cause = *cause;
+    const bool refused = cause->status == -EKEYREJECTED || cause->status == -EPROTONOSUPPORT;
+    vd_cm_conn_event(self, refused ? VD_CM_EV_GIVE_UP : VD_CM_EV_LINK_LOST);
+}
+
+/* Returns VD_CM_EVENT_COUNT for a packet that is right in no state. */
+static enum vd_cm_event event_of(const struct vd_cm_conn *self, const struct vd_cm_packet *packet)
+{
+    switch (packet->type) {
+    case VD_PKT_CONN_ACCEPT:
+    case VD_PKT_CONN_PEER_ACCEPT:
+        if (!vd_cm_conn_agrees(self, packet) || !vd_terms_valid(&packet->handshake.terms))
+            return VD_CM_EVENT_COUNT;
+        return packet->type == VD_PKT_CONN_ACCEPT ? VD_CM_EV_ACCEPT : VD_CM_EV_PEER_ACCEPT;
+    case VD_PKT_CONN_REJECT:
+    case VD_PKT_CONN_PEER_REJECT:
+        return VD_CM_EV_REJECT;
+    case VD_PKT_CONN_NOMATCH:
+        return packet->handshake.reason == VD_REFUSAL_MOVE ? VD_CM_EV_MOVE : VD_CM_EV_NOMATCH;
+    case VD_PKT_CONN_ACK:
+        return VD_CM_EV_ACK;
+    default:
+        return VD_CM_EVENT_COUNT;
+    }
+}
+
+static void channel_packet(struct vd_channel *channel, const struct vd_cm_packet *packet)
+{
+    struct vd_cm_conn *self = channel->owner;
+    const enum vd_cm_event event = event_of(self, packet);
+    const enum vd_cm_action action = event < VD_CM_EVENT_COUNT ? vd_cm_step(&self->state, event) : VD_CM_DO_INVALID;
+    if (action == VD_CM_DO_INVALID) {
+        vd_channel_free(channel);
+        channel_lost(self, &(struct vd_cause){-EPROTO, "the peer sent a packet that is malformed or out of turn"});
+        return;
+    }
+    if (event != VD_CM_EV_ACK)
+        vd_cm_conn_hear(self, packet);
+    if (event == VD_CM_EV_REJECT || event == VD_CM_EV_NOMATCH)
+        vd_cm_unwanted(packet, &self->cause);
+    act(self, action);
+}
+
+const struct vd_channel_handler vd_cm_conn_handler = {.up = channel_up, .packet = channel_packet, .lost = channel_lost};
+
+void vd_cm_abandon(struct vd_conn *conn)
+{
+    vd_cm_conn_event(vd_conn_setup(conn)->cm, VD_CM_EV_USER_CLOSE);
+}
+
+void vd_cm_release(struct vd_conn *conn)
+{
+    vd_cm_abandon(conn);
+    free(vd_conn_setup(conn)->cm);
+    vd_conn_setup(conn)->cm = NULL;
+}
+
+int vd_conn_query(struct vd_conn *conn, struct vd_conn_info *info)
+{
+    const struct vd_conn_setup *setup = vd_conn_setup(conn);
+    vd_worker_enter(setup->worker);
+    const struct vd_cm_conn *self = setup->cm;
+    const struct vd_conn_info full = {
+        .size = sizeof(full),
+        .status = setup->status,
+        .error = setup->error,
+        .link = self->link,
+        .flags = (self->their_flags & VD_CM_STRICT ? VD_CONN_STRICT : 0) | (self->isolated ? VD_CONN_ISOLATED : 0),
+        .link_reason = self->link == VD_LINK_AUTO ? "no link has come up" : vd_choice_text(self->choice),
+        .local_addr = self->local_addr[0] ? self->local_addr : NULL,
+        .peer_addr = self->peer_addr[0] ? self->peer_addr : NULL,
+        .private_data = self->theirs.private_data,
+        .private_len = self->theirs.private_len,
+        .peer_discriminator = self->theirs.from.bytes,
+        .peer_discriminator_len = self->theirs.from.len,
+        .reliability = self->theirs.reliability,
+        .qos = self->theirs.qos,
+        .max_len = self->theirs.max_len,
+    };
+    vd_worker_leave(setup->worker);
+    return vd_info_copy(info, &full, sizeof(full));
+}

@@ -1,0 +1,220 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The public calls on listeners. */
+#include "vi/cm/listener.h"
+
+#include "base/fd.h"
+#include "vi/cm/conn.h"
+#include "vi/cm/local.h"
+
+#include <errno.h>
+#include <sodium.h>
+#include <stdlib.h>
+
+#define LISTEN_FLAGS (VD_LISTEN_ANY_USER | VD_LISTEN_NAMED | VD_LISTEN_PATIENT)
+
+static int mark(struct vd_listener *listener)
+{
+    const struct vd_addr *addr = &listener->doors[0].addr;
+    if (listener->mark_fd >= 0 || listener->is_directory || addr->any.sa_family == AF_UNIX)
+        return 0;
+    const int fd = vd_local_mark(addr);
+    if (fd < 0)
+        return fd;
+    listener->mark_fd = fd;
+    return 0;
+}
+
+int vd_entry_add(struct vd_listener *listener, const struct vd_item *item, void *context, struct vd_entry **out)
+{
+    if (listener->entries.count >= (listener->is_directory ? VD_CM_CROWD_MAX : VD_ENTRIES_MAX))
+        return -ENOSPC;
+    const int status = mark(listener);
+    if (status < 0)
+        return status;
+    struct vd_entry *entry = malloc(sizeof(*entry));
+    if (!entry)
+        return -ENOMEM;
+    *entry = (struct vd_entry){.serial = ++listener->serial, .item = *item, .context = context};
+    vd_seat_take(&entry->seat, &listener->entries);
+    *out = entry;
+    return 0;
+}
+
+void vd_entry_free(struct vd_entry *entry)
+{
+    if (entry)
+        vd_seat_leave(&entry->seat);
+    free(entry);
+}
+
+void vd_listener_free(struct vd_listener *listener)
+{
+    /* The port goes first, so that it is free by the time that a directory's members hear of the end. */
+    vd_doors_close(listener);
+    vd_directory_leave(listener);
+    vd_fd_close(&listener->mark_fd);
+    vd_channels_free(&listener->callers);
+    VD_EACH (node, &listener->requests.list)
+        vd_seat_leave(VD_CONTAINER(node, struct vd_seat, node));
+    VD_EACH (node, &listener->entries.list) {
+        struct vd_entry *entry = VD_CONTAINER(node, struct vd_entry, seat.node);
+        if (entry->item.kind == VD_ITEM_PEER)
+            ((struct vd_cm_conn *)entry->context)->entry = NULL;
+        else if (entry->item.kind == VD_ITEM_ENDPOINT)
+            vd_channel_free(entry->context);
+        vd_entry_free(entry);
+    }
+    vd_seat_leave(&listener->seat);
+    free(listener);
+}
+
+static struct vd_listener *create(struct vd_cm *cm, size_t doors)
+{
+    struct vd_listener *listener = calloc(1, sizeof(*listener) + doors * sizeof(listener->doors[0]));
+    if (!listener)
+        return NULL;
+    listener->cm = cm;
+    listener->mark_fd = -1;
+    randombytes_buf(&listener->rank, sizeof(listener->rank));
+    vd_roll_init(&listener->entries);
+    vd_roll_init(&listener->callers);
+    vd_roll_init(&listener->requests);
+    vd_list_init(&listener->memberships);
+    return listener;
+}
+
+int vd_listener_open_directory(struct vd_cm *cm, const struct vd_addr *addr, struct vd_listener **out)
+{
+    struct vd_listener *directory = create(cm, 1);
+    if (!directory)
+        return vd_worker_fail(cm->worker, -ENOMEM, "out of memory");
+    directory->is_directory = true;
+    directory->only = VD_LINK_TCP;
+    directory->opts.flags = VD_LISTEN_NAMED;
+    const int status = vd_doors_open(directory, addr, 1);
+    if (status < 0)
+        vd_listener_free(directory);
+    else
+        *out = directory;
+    return status;
+}
+
+static int read_opts(struct vd_worker *worker, const struct vd_listen_opts *given, struct vd_listen_opts *opts)
+{
+    const int status = vd_opts_copy(opts, sizeof(*opts), given);
+    if (status < 0)
+        return vd_worker_fail(worker, status, "the options have no size, or fields that are newer than this library");
+    if (opts->flags & ~LISTEN_FLAGS)
+        return vd_worker_fail(worker, -EINVAL, "unknown flags 0x%x", opts->flags & ~LISTEN_FLAGS);
+    if (opts->directory_port > UINT16_MAX)
+        return vd_worker_fail(worker, -EINVAL, "the directory's port must be at most 65535");
+    if (opts->backlog == 0)
+        opts->backlog = VD_CM_CROWD_MAX;
+    return 0;
+}
+
+static int become_findable(struct vd_listener *listener)
+{
+    struct vd_worker *worker = listener->cm->worker;
+    int status = mark(listener);
+    if (status == 0 && (worker->flags & VD_WORKER_AUTO))
+        status = vd_directory_join(listener);
+    return status < 0 ? vd_worker_fail(worker, status, "cannot list the listener: %s", vd_strerror(status)) : 0;
+}
+
+static int listen_at(struct vd_worker *worker, struct vd_addr *addrs, size_t count, const struct vd_listen_opts *given,
+                     struct vd_listener **out)
+{
+    const enum vd_link_kind named = addrs[0].link;
+    struct vd_listen_opts opts;
+    int status = read_opts(worker, given, &opts);
+    for (size_t i = 0; i < count && status == 0; i++)
+        status = vd_choose_forced(worker, &addrs[i]);
+    if (status < 0)
+        return status;
+
+    struct vd_cm *cm = vd_cm_get(worker);
+    struct vd_listener *listener = cm ? create(cm, count) : NULL;
+    if (!listener)
+        return vd_worker_fail(worker, -ENOMEM, "out of memory");
+    listener->opts = opts;
+    listener->named = named;
+    listener->only = addrs[0].link;
+    vd_seat_take(&listener->seat, &cm->listeners);
+
+    struct vd_cause earlier;
+    vd_cause_set_aside(&earlier, worker);
+    status = vd_doors_open(listener, addrs, count);
+    if (status == 0)
+        vd_cause_swap(&earlier, worker, 0); /* a link that could be done without is no failure */
+    if (status == 0 && (opts.flags & VD_LISTEN_NAMED))
+        status = become_findable(listener);
+    if (status < 0)
+        vd_listener_free(listener);
+    else
+        *out = listener;
+    return status;
+}
+
+int vd_listen(struct vd_worker *worker, const char *address, const struct vd_listen_opts *opts,
+              struct vd_listener **out)
+{
+    struct vd_addr addrs[VD_ADDRS_PER_NAME];
+    const char *why;
+    const int count = vd_addr_resolve(address, 0, addrs, VD_COUNT(addrs), &why);
+
+    vd_worker_enter(worker);
+    const int status =
+        count < 0 ? vd_cm_bad_address(worker, count, address, why) : listen_at(worker, addrs, (size_t)count, opts, out);
+    vd_worker_leave(worker);
+    return status;
+}
+
+int vd_listener_addr(struct vd_listener *listener, void *addr, size_t *size)
+{
+    struct vd_addr bound = listener->doors[0].addr;
+    bound.link = listener->named;
+    uint8_t packed[VD_ADDR_MAX];
+    return vd_addr_deliver(packed, vd_addr_pack(&bound, packed), addr, size);
+}
+
+int vd_listener_add(struct vd_listener *listener, const void *discriminator, size_t len, int once, void *context)
+{
+    struct vd_item item = {.kind = VD_ITEM_NAME};
+    if (!vd_name_set(&item.name, discriminator, len))
+        return -EINVAL;
+
+    vd_worker_enter(listener->cm->worker);
+    struct vd_entry *entry;
+    const int status = vd_entry_add(listener, &item, context, &entry);
+    if (status == 0)
+        entry->once = once != 0;
+    vd_worker_leave(listener->cm->worker);
+    return status;
+}
+
+int vd_listener_remove(struct vd_listener *listener, void *context)
+{
+    int status = -ENOENT;
+    vd_worker_enter(listener->cm->worker);
+    VD_EACH (node, &listener->entries.list) {
+        struct vd_entry *entry = VD_CONTAINER(node, struct vd_entry, seat.node);
+        if (entry->item.kind == VD_ITEM_NAME && entry->context == context) {
+            vd_entry_free(entry);
+            status = 0;
+            break;
+        }
+    }
+    vd_worker_leave(listener->cm->worker);
+    return status;
+}
+
+void vd_listener_close(struct vd_listener *listener)
+{
+    if (!listener)
+        return;
+    struct vd_worker *worker = listener->cm->worker;
+    vd_worker_enter(worker);
+    vd_listener_free(listener);
+    vd_worker_leave(worker);
+}

@@ -1,0 +1,59 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The states of a connection's set-up. The caller does the I/O and owns the clock. */
+#ifndef VD_VI_CM_STEPS_H
+#define VD_VI_CM_STEPS_H
+
+enum vd_cm_state {
+    VD_CM_DONE, /* established, failed or closed */
+    /* The client. */
+    VD_CM_AWAIT_LINK,
+    VD_CM_AWAIT_ANSWER,
+    /* The server. */
+    VD_CM_AWAIT_USER,
+    VD_CM_CLIENT_LEFT,
+    VD_CM_AWAIT_ACK,
+    /* Either end of a peer-to-peer connect. */
+    VD_CM_PEER_AWAIT_LINK,
+    VD_CM_PEER_AWAIT_ANSWER,
+    VD_CM_PEER_AWAIT_ACK,
+    VD_CM_STATE_COUNT,
+};
+
+enum vd_cm_event {
+    VD_CM_EV_LINK_UP,
+    VD_CM_EV_LINK_LOST,
+    VD_CM_EV_NOBODY,  /* every place to ask has been tried */
+    VD_CM_EV_GIVE_UP, /* the deadline has passed, or going on is of no use */
+    VD_CM_EV_USER_ACCEPT,
+    VD_CM_EV_USER_CLOSE,
+    VD_CM_EV_ACCEPT,
+    VD_CM_EV_PEER_ACCEPT,
+    VD_CM_EV_REJECT,
+    VD_CM_EV_NOMATCH,
+    VD_CM_EV_MOVE,
+    VD_CM_EV_ACK,
+    VD_CM_EV_HIGHER_PEER, /* a matching CONN_PEER_REQ that outranks ours */
+    VD_CM_EV_LOWER_PEER,
+    VD_CM_EVENT_COUNT,
+};
+
+enum vd_cm_action {
+    VD_CM_DO_INVALID, /* the event cannot happen in this state, which stays */
+    VD_CM_DO_SEND_REQUEST,
+    VD_CM_DO_TRY_NEXT,
+    VD_CM_DO_MOVE,
+    VD_CM_DO_REST, /* look again after a while */
+    VD_CM_DO_SEND_ACCEPT,
+    VD_CM_DO_TAKE_PEER,   /* drop our own request and accept the peer's */
+    VD_CM_DO_OUTRANK,     /* leave the peer's request unmatched: ours goes on */
+    VD_CM_DO_SEND_ACK,    /* and start */
+    VD_CM_DO_START,       /* hand the link to the data path */
+    VD_CM_DO_SEND_REJECT, /* and drop */
+    VD_CM_DO_WAIT,
+    VD_CM_DO_FAIL,
+    VD_CM_DO_DROP, /* end with no completion */
+};
+
+enum vd_cm_action vd_cm_step(enum vd_cm_state *state, enum vd_cm_event event);
+
+#endif

@@ -1,0 +1,145 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The connection manager's packets as structs and as bytes. docs/connecting.md has the layouts. */
+#ifndef VD_VI_CM_WIRE_H
+#define VD_VI_CM_WIRE_H
+
+#include "vi/packet.h"
+#include "vi/setup.h"
+
+#define VD_CM_PACKET_MAX VD_LINK_BOOTSTRAP_MAX
+#define VD_CM_NONCE_LEN 32
+#define VD_CM_MAC_LEN 32
+#define VD_CM_RANK_LEN 16
+#define VD_CM_PAGE_ROOM (VD_CM_PACKET_MAX - 16)
+
+#define VD_CM_SECRET (1U << 0)   /* opening: the sender has a secret */
+#define VD_CM_STRICT (1U << 1)   /* handshake: VD_CONN_STRICT */
+#define VD_CM_ISOLATED (1U << 2) /* handshake: share nothing but the rings */
+#define VD_CM_MAY_MOVE (1U << 3) /* request: the sender would like to hear of a card */
+#define VD_CM_ON_CARD (1U << 4)  /* request: the sender's end of this link is a card */
+#define VD_CM_FILTER (1U << 5)   /* query: only this discriminator is wanted */
+#define VD_CM_MORE (1U << 6)     /* page: ask again with its cursor */
+#define VD_CM_ALIAS (1U << 7)    /* page: this is not the listener's first address */
+
+/* The `reason` of a request: why the client chose its link. */
+enum vd_choice {
+    VD_CHOICE_UNKNOWN,
+    VD_CHOICE_SCHEME,
+    VD_CHOICE_SETTING,
+    VD_CHOICE_PATH,
+    VD_CHOICE_SAME_HOST,
+    VD_CHOICE_NO_SHM,
+    VD_CHOICE_OTHER_USER,
+    VD_CHOICE_SHM_FAILED,
+    VD_CHOICE_NO_CARD_THERE,
+    VD_CHOICE_NO_CARD_ROUTE,
+    VD_CHOICE_CARDS,
+    VD_CHOICE_CARD_ONLY,
+    VD_CHOICE_MIXED,
+    VD_CHOICE_COUNT,
+};
+
+/* The `reason` of a refusal. */
+enum vd_refusal {
+    VD_REFUSAL_PLAIN,
+    VD_REFUSAL_MOVE, /* come again over `link`, to `port` */
+    VD_REFUSAL_VERSION,
+    VD_REFUSAL_SECRET_NEEDED,
+    VD_REFUSAL_NO_SECRET,
+    VD_REFUSAL_WRONG_SECRET,
+    VD_REFUSAL_BUSY,
+    VD_REFUSAL_ATTRIBUTES,
+    VD_REFUSAL_COUNT,
+};
+
+enum vd_item_kind {
+    VD_ITEM_OPEN = 1, /* the listener takes requests without a discriminator */
+    VD_ITEM_NAME,
+    VD_ITEM_PEER,     /* the local discriminator of a pending peer-to-peer connect */
+    VD_ITEM_ENDPOINT, /* a member of a directory */
+};
+
+/* A discriminator, or another item's bytes. */
+struct vd_name {
+    uint8_t len;
+    uint8_t bytes[VD_DISCRIMINATOR_MAX];
+};
+
+struct vd_item {
+    unsigned kind;
+    struct vd_name name;
+};
+
+/* The body of every request, accept and refusal. */
+struct vd_handshake {
+    uint8_t reason;
+    uint8_t link;
+    uint16_t port;
+    uint32_t qos, reliability;
+    uint64_t max_len;
+    struct vd_terms terms;
+    uint8_t rank[VD_CM_RANK_LEN]; /* of two crossing peer requests, the higher goes on */
+    struct vd_addr home;          /* the sender's listener, in a peer request */
+    struct vd_name to, from;
+    uint16_t private_len;
+    uint8_t private_data[VD_PRIVATE_DATA_MAX];
+};
+
+struct vd_proof {
+    uint8_t nonce[VD_CM_NONCE_LEN];
+    uint8_t mac[VD_CM_MAC_LEN]; /* not in a challenge */
+};
+
+struct vd_query {
+    uint64_t cursor; /* 0 at first */
+    struct vd_name name;
+};
+
+struct vd_page {
+    uint64_t cursor;
+    uint8_t link; /* the one that the listener's address names */
+    uint16_t len;
+    uint8_t items[VD_CM_PAGE_ROOM];
+};
+
+struct vd_endpoint {
+    uint16_t port;
+    uint8_t link;
+};
+
+struct vd_cm_packet {
+    uint8_t type;
+    uint16_t flags;
+    union {
+        struct vd_handshake handshake;
+        struct vd_proof proof;       /* CONN_CHALLENGE, CONN_PROOF */
+        struct vd_query query;       /* CONN_LIST_REQ */
+        struct vd_page page;         /* CONN_LIST_REPLY */
+        struct vd_endpoint endpoint; /* ALIVE */
+    };
+};
+
+/* Whether a packet of @type may be the first on a link. */
+bool vd_cm_is_opening(unsigned type);
+
+/* Returns the length. */
+size_t vd_cm_encode(const struct vd_cm_packet *packet, uint8_t out[VD_CM_PACKET_MAX]);
+/* Returns 0, -EPROTO, or -EPROTONOSUPPORT for an opening of another version. */
+int vd_cm_decode(const uint8_t *bytes, size_t len, struct vd_cm_packet *out);
+
+/* Returns false if @item does not fit. */
+bool vd_page_add(struct vd_page *page, const struct vd_item *item);
+/* Reads the item at *@offset, which starts at 0, and moves past it. Returns false at the end. */
+bool vd_page_next(const struct vd_page *page, size_t *offset, struct vd_item *out);
+
+struct vd_item vd_endpoint_item(struct vd_endpoint endpoint);
+bool vd_item_endpoint(const struct vd_item *item, struct vd_endpoint *out);
+
+/* Returns false if @len is too long, or not 0 with no @bytes. */
+bool vd_name_set(struct vd_name *name, const void *bytes, size_t len);
+bool vd_name_equal(const struct vd_name *a, const struct vd_name *b);
+
+/* Whether two ends may connect, given each one's handshake and whether it is strict. */
+bool vd_attributes_equal(const struct vd_handshake *a, bool a_strict, const struct vd_handshake *b, bool b_strict);
+
+#endif
