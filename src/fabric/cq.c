@@ -1,0 +1,269 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Completion queues. */
+#include "endpoint.h"
+
+#include <stdlib.h>
+
+#define FIRST_CAPACITY 256
+#define LEAST_LIMIT (1 << 18) /* MPI asks for 100 entries and has far more operations under way */
+
+static bool grow(struct vf_cq *cq)
+{
+    struct vf_entry *backlog = reallocarray(cq->backlog, 2 * cq->capacity, sizeof(*backlog));
+    if (!backlog)
+        return false;
+    memcpy(backlog + cq->capacity, backlog, cq->head * sizeof(*backlog)); /* the part that had wrapped */
+    cq->backlog = backlog;
+    cq->capacity *= 2;
+    return true;
+}
+
+void vf_cq_push(struct vf_cq *cq, const struct vf_entry *entry)
+{
+    if (!cq)
+        return;
+    if (cq->count < cq->capacity || grow(cq))
+        cq->backlog[(cq->head + cq->count++) & (cq->capacity - 1)] = *entry;
+    else
+        cq->overrun = true;
+    vf_waitable_announce(&cq->waitable);
+}
+
+static void pop(struct vf_cq *cq)
+{
+    cq->head = (cq->head + 1) & (cq->capacity - 1);
+    cq->waitable.news = --cq->count > 0 || cq->overrun;
+}
+
+static bool error_is_next(const struct vf_cq *cq)
+{
+    return cq->count > 0 && cq->backlog[cq->head].status != 0;
+}
+
+/* The caller's arrays, and how far they are filled. */
+struct reader {
+    char *entries;
+    size_t entry_size;
+    fi_addr_t *sources; /* or NULL */
+    size_t count, max;
+};
+
+VF_INLINE void give(struct reader *reader, const struct fi_cq_tagged_entry *entry, fi_addr_t source)
+{
+    struct fi_cq_tagged_entry *out = (void *)(reader->entries + reader->count * reader->entry_size);
+    if (VF_LIKELY(reader->entry_size == sizeof(*entry))) {
+        *out = *entry;
+    } else {
+        const struct fi_cq_tagged_entry whole = *entry; /* a copy, so that the common case stays in registers */
+        memcpy(out, &whole, reader->entry_size);
+    }
+    if (reader->sources)
+        reader->sources[reader->count] = source;
+    reader->count++;
+}
+
+VF_INLINE void read_backlog(struct vf_cq *cq, struct reader *reader)
+{
+    while (cq->count > 0 && reader->count < reader->max && !error_is_next(cq)) {
+        give(reader, &cq->backlog[cq->head].tagged, cq->backlog[cq->head].source);
+        pop(cq);
+    }
+}
+
+/* Gives @done to the reader if it is a plain, successful send or receive for @cq. */
+VF_INLINE bool read_directly(struct vf_cq *cq, struct vf_ep *ep, const struct vd_completion *done,
+                             struct reader *reader)
+{
+    if (VF_UNLIKELY(done->status != 0 || vf_op_of(ep, done->context) || cq->count > 0 || reader->count == reader->max))
+        return false;
+    if (done->op == VD_OP_RECV && ep->rx.direct == cq) {
+        const struct fi_cq_tagged_entry entry = vf_received(done, done->context);
+        give(reader, &entry, reader->sources ? vf_peer_source_addr(ep, done->conn) : FI_ADDR_NOTAVAIL);
+        return true;
+    }
+    if (done->op == VD_OP_SEND && ep->tx.direct == cq) {
+        const struct fi_cq_tagged_entry entry = {.op_context = done->context, .flags = vf_kind_of(done) | FI_SEND};
+        give(reader, &entry, FI_ADDR_NOTAVAIL);
+        return true;
+    }
+    return false;
+}
+
+VF_INLINE void read_endpoint(struct vf_cq *cq, struct vf_ep *ep, struct reader *reader)
+{
+    struct vd_completion batch[VF_BATCH];
+    int count;
+    do { /* a whole batch may be for the endpoint's other queue */
+        count = vf_ep_poll(ep, batch);
+        for (int i = 0; i < count; i++)
+            if (VF_UNLIKELY(!read_directly(cq, ep, &batch[i], reader)))
+                vf_ep_dispatch(ep, &batch[i]);
+    } while (count == VF_BATCH && reader->count == 0 && cq->count == 0);
+    vf_ep_polled(ep);
+}
+
+VF_INLINE ssize_t read_locked(struct vf_cq *cq, void *buf, size_t max, fi_addr_t *sources)
+{
+    struct reader reader = {.entries = buf, .entry_size = cq->entry_size, .sources = sources, .max = max};
+    if (VF_UNLIKELY(cq->waitable.promised))
+        vf_waitable_awake(&cq->waitable);
+    if (VF_LIKELY(cq->count == 0 || max == 0 || error_is_next(cq)))
+        for (unsigned i = 0; i < cq->waitable.ep_count; i++)
+            read_endpoint(cq, cq->waitable.eps[i], &reader);
+    read_backlog(cq, &reader);
+    if (reader.count > 0)
+        return (ssize_t)reader.count;
+    if (cq->count > 0)
+        return error_is_next(cq) ? -FI_EAVAIL : 0;
+    return cq->overrun ? -FI_EOVERRUN : -FI_EAGAIN;
+}
+
+static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
+{
+    struct vf_cq *cq = (struct vf_cq *)fid;
+    vf_lock(cq->waitable.domain);
+    const ssize_t rc = read_locked(cq, buf, count, NULL);
+    vf_unlock(cq->waitable.domain);
+    return rc;
+}
+
+static ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources)
+{
+    struct vf_cq *cq = (struct vf_cq *)fid;
+    vf_lock(cq->waitable.domain);
+    const ssize_t rc = read_locked(cq, buf, count, sources);
+    vf_unlock(cq->waitable.domain);
+    return rc;
+}
+
+/* The engine's statuses are errno values, but libfabric has names for only some. */
+static int fabric_error(int status)
+{
+    switch (-status) {
+    case EMSGSIZE:
+        return FI_ETRUNC;
+    case EPERM:
+    case ENXIO:
+    case EKEYREJECTED:
+    case EPROTOTYPE:
+        return FI_ECONNREFUSED;
+    case EPROTO:
+        return FI_EIO;
+    default:
+        return -status;
+    }
+}
+
+static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *out, uint64_t flags)
+{
+    struct vf_cq *cq = (struct vf_cq *)fid;
+    vf_lock(cq->waitable.domain);
+    const bool found = error_is_next(cq);
+    if (found) {
+        const struct vf_entry *entry = &cq->backlog[cq->head];
+        memcpy(out, &entry->tagged, sizeof(entry->tagged));
+        out->olen = entry->overflow;
+        out->err = fabric_error(entry->status);
+        out->prov_errno = -entry->status;
+        if (out->err_data_size == 0) /* otherwise it is the caller's buffer */
+            out->err_data = NULL;
+        out->err_data_size = 0;
+        pop(cq);
+    }
+    vf_unlock(cq->waitable.domain);
+    return found ? 1 : -FI_EAGAIN;
+}
+
+static bool readable(struct vf_waitable *waitable, const void *unused)
+{
+    return waitable->news || atomic_exchange(&((struct vf_cq *)waitable)->signalled, false);
+}
+
+static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources, const void *cond,
+                            int timeout)
+{
+    struct vf_cq *cq = (struct vf_cq *)fid;
+    vf_lock(cq->waitable.domain);
+    ssize_t rc = cq->count > 0 ? 0 : vf_waitable_wait(&cq->waitable, readable, NULL, timeout);
+    if (rc != -FI_EINVAL)
+        rc = read_locked(cq, buf, count, sources);
+    vf_unlock(cq->waitable.domain);
+    return rc;
+}
+
+static ssize_t cq_sread(struct fid_cq *fid, void *buf, size_t count, const void *cond, int timeout)
+{
+    return cq_sreadfrom(fid, buf, count, NULL, cond, timeout);
+}
+
+static int cq_signal(struct fid_cq *fid)
+{
+    struct vf_cq *cq = (struct vf_cq *)fid;
+    if (cq->waitable.fd < 0)
+        return -FI_EINVAL;
+    cq->signalled = true;
+    vf_waitable_ring(&cq->waitable);
+    return 0;
+}
+
+static const char *cq_strerror(struct fid_cq *fid, int prov_errno, const void *err_data, char *buf, size_t len)
+{
+    return vf_strerror(prov_errno, buf, len);
+}
+
+static int cq_close(struct fid *fid)
+{
+    struct vf_cq *cq = (struct vf_cq *)fid;
+    const int rc = vf_waitable_close(&cq->waitable);
+    if (rc != 0)
+        return rc;
+    free(cq->backlog);
+    free(cq);
+    return 0;
+}
+
+static struct fi_ops cq_fid_ops = VF_FID_OPS(cq_close, VF_UNSUPPORTED, vf_waitable_control);
+
+static struct fi_ops_cq cq_ops = {
+    .size = sizeof(cq_ops),
+    .read = cq_read,
+    .readfrom = cq_readfrom,
+    .readerr = cq_readerr,
+    .sread = cq_sread,
+    .sreadfrom = cq_sreadfrom,
+    .signal = cq_signal,
+    .strerror = cq_strerror,
+};
+
+int vf_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **out, void *context)
+{
+    static const size_t entry_sizes[] = {
+        [FI_CQ_FORMAT_UNSPEC] = sizeof(struct fi_cq_entry),
+        [FI_CQ_FORMAT_CONTEXT] = sizeof(struct fi_cq_entry),
+        [FI_CQ_FORMAT_MSG] = sizeof(struct fi_cq_msg_entry),
+        [FI_CQ_FORMAT_DATA] = sizeof(struct fi_cq_data_entry),
+        [FI_CQ_FORMAT_TAGGED] = sizeof(struct fi_cq_tagged_entry),
+    };
+    if ((unsigned)attr->format > FI_CQ_FORMAT_TAGGED)
+        return -FI_ENOSYS;
+    if (attr->flags & ~FI_AFFINITY)
+        return -FI_EBADFLAGS;
+    struct vf_cq *cq = calloc(1, sizeof(*cq));
+    if (!cq)
+        return -FI_ENOMEM;
+    cq->capacity = FIRST_CAPACITY;
+    cq->backlog = calloc(cq->capacity, sizeof(*cq->backlog));
+    const int rc = cq->backlog ? vf_waitable_open(&cq->waitable, vf_domain_of(domain), attr->wait_obj) : -FI_ENOMEM;
+    if (rc != 0) {
+        free(cq->backlog);
+        free(cq);
+        return rc;
+    }
+    cq->waitable.cq = (struct fid_cq){{FI_CLASS_CQ, context, &cq_fid_ops}, &cq_ops};
+    cq->entry_size = entry_sizes[attr->format];
+    cq->limit = attr->size > LEAST_LIMIT ? attr->size : LEAST_LIMIT;
+    if (attr->format == FI_CQ_FORMAT_UNSPEC)
+        attr->format = FI_CQ_FORMAT_CONTEXT;
+    *out = &cq->waitable.cq;
+    return 0;
+}

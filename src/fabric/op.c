@@ -1,0 +1,106 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The life of an operation that has a record. */
+#include "endpoint.h"
+
+#include <sys/mman.h>
+
+#define KINDS (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_SEND | FI_READ | FI_WRITE)
+
+int vf_op_pool_open(struct vf_op_pool *pool)
+{
+    void *all = mmap(NULL, VF_POOL_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (all == MAP_FAILED)
+        return -FI_ENOMEM;
+    madvise(all, VF_POOL_BYTES, MADV_NOHUGEPAGE); /* most endpoints touch a page or two */
+    *pool = (struct vf_op_pool){.all = all};
+    return 0;
+}
+
+void vf_op_pool_close(struct vf_op_pool *pool)
+{
+    munmap(pool->all, VF_POOL_BYTES);
+}
+
+static size_t *tally_of(struct vf_op_pool *pool, uint64_t flags)
+{
+    return flags & FI_RECV ? &pool->receives : &pool->transmits;
+}
+
+static void copy_data(struct vf_op *op, const struct vf_request *request)
+{
+    size_t len = 0;
+    for (size_t i = 0; i < request->iov_count; i++) {
+        if (request->iov[i].iov_len > 0)
+            memcpy(op->bytes + len, request->iov[i].iov_base, request->iov[i].iov_len);
+        len += request->iov[i].iov_len;
+    }
+    op->iov[0] = (struct iovec){op->bytes, len};
+    op->request.iov_count = 1;
+}
+
+struct vf_op *vf_op_new(struct vf_op_pool *pool, const struct vf_request *request)
+{
+    size_t *tally = tally_of(pool, request->flags);
+    if (*tally == VF_QUEUE_SIZE)
+        return NULL;
+    ++*tally;
+    struct vf_op *op = pool->free ? pool->free : &pool->all[pool->touched++];
+    pool->free = op->next;
+    op->request = *request;
+    op->request.iov = op->iov;
+    if (request->atomic) {
+        op->atomic = *request->atomic;
+        op->request.atomic = &op->atomic;
+    } else if (request->flags & FI_INJECT) {
+        copy_data(op, request);
+    } else {
+        for (size_t i = 0; i < request->iov_count; i++)
+            op->iov[i] = request->iov[i];
+    }
+    return op;
+}
+
+void vf_op_free(struct vf_op_pool *pool, struct vf_op *op)
+{
+    --*tally_of(pool, op->request.flags);
+    op->request.flags = 0;
+    op->next = pool->free;
+    pool->free = op;
+}
+
+static int post_rma(struct vf_op *op, struct vd_conn *conn)
+{
+    const struct vf_request *request = &op->request;
+    const struct vd_rma_args args = {.iov = request->iov,
+                                     .iov_count = request->iov_count,
+                                     .flags = vf_engine_flags(request->flags),
+                                     .context = op,
+                                     .remote_addr = request->remote_addr,
+                                     .imm = request->data,
+                                     .key = (uint32_t)request->key};
+    return request->flags & FI_WRITE ? vd_putmsg(conn, &args) : vd_getmsg(conn, &args);
+}
+
+int vf_op_post(struct vf_ep *ep, struct vf_op *op, struct vd_conn *conn)
+{
+    const uint64_t flags = op->request.flags;
+    if (flags & FI_ATOMIC)
+        return vf_atomic_post(op, conn);
+    const int rc = flags & FI_RMA ? post_rma(op, conn) : vf_post_send(conn, &op->request, op);
+    if (rc == 0 && flags & VF_UNREPORTED)
+        vf_op_finish(ep, op, 0);
+    return rc;
+}
+
+void vf_op_finish(struct vf_ep *ep, struct vf_op *op, int status)
+{
+    const uint64_t flags = op->request.flags;
+    vf_cntr_count(ep->cntrs[flags & FI_SEND ? VF_SENDS : flags & FI_READ ? VF_READS : VF_WRITES], status);
+    if (status != 0 || flags & FI_COMPLETION) {
+        const struct vf_entry entry = {.tagged = {.op_context = op->request.context, .flags = flags & KINDS},
+                                       .source = FI_ADDR_NOTAVAIL,
+                                       .status = status};
+        vf_cq_push(ep->tx.cq, &entry);
+    }
+    vf_op_free(&ep->ops, op);
+}
