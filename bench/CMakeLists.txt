@@ -1,0 +1,40 @@
+# The programs that bench/compare runs. A peer whose development files are missing is left out, and compare says so.
+pkg_check_modules(BENCH_SECCOMP REQUIRED IMPORTED_TARGET libseccomp)
+pkg_check_modules(BENCH_UCX QUIET IMPORTED_TARGET ucx)
+pkg_check_modules(BENCH_FABRIC QUIET IMPORTED_TARGET libfabric)
+
+add_library(bench_pair STATIC pair.c)
+target_include_directories(bench_pair PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+
+add_library(bench_connect STATIC connect.c)
+target_link_libraries(bench_connect PUBLIC bench_pair viaduct)
+
+add_library(bench_harness OBJECT harness.c)
+target_link_libraries(bench_harness PUBLIC bench_pair PkgConfig::BENCH_SECCOMP)
+
+function(add_harness backend)
+    add_executable(harness-${backend} backends/${backend}.c)
+    target_link_libraries(harness-${backend} PRIVATE bench_harness ${ARGN})
+endfunction()
+
+add_harness(viaduct bench_connect)
+add_harness(ring)
+add_harness(halves)
+add_harness(socket)
+if(TARGET vipl)
+    add_harness(vipl vipl)
+endif()
+if(BENCH_UCX_FOUND)
+    add_harness(ucx PkgConfig::BENCH_UCX)
+endif()
+if(BENCH_FABRIC_FOUND)
+    add_harness(fabric PkgConfig::BENCH_FABRIC)
+endif()
+
+add_executable(scale scale.c)
+target_link_libraries(scale PRIVATE bench_connect)
+
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/smbd_bench.c)
+    add_executable(smbd_bench smbd_bench.c)
+    target_link_libraries(smbd_bench PRIVATE bench_pair viaduct)
+endif()

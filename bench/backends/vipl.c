@@ -1,0 +1,160 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* VIPL: sends and receives on one VI with reliable delivery. VIADUCT_LINK picks the link. */
+#include "harness.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#include <vipl.h>
+
+#define TIMEOUT_MS 10000
+
+struct queue {
+    VIP_DESCRIPTOR *descriptors;
+    uint64_t posted, done;
+};
+
+/* VIA breaks the connection if a message finds no receive, so each side publishes how many it has posted. */
+struct credit {
+    _Alignas(CACHE_PAIR) _Atomic uint64_t receives;
+};
+
+static VIP_NIC_HANDLE nic;
+static VIP_VI_HANDLE vi;
+static VIP_MEM_ATTRIBUTES memory_attributes;
+static VIP_MEM_HANDLE descriptors_handle, block_handle;
+static struct queue sends, receives;
+static struct credit *our_credit, *their_credit;
+static uint64_t credit_seen;
+
+static void must(VIP_RETURN status, const char *what)
+{
+    if (status != VIP_SUCCESS)
+        die("%s returned %d", what, status);
+}
+
+const char *backend_version(void)
+{
+    return "VIPL 1.0";
+}
+
+static VIP_NET_ADDRESS *make_address(const VIP_NIC_ATTRIBUTES *attributes, pid_t discriminator)
+{
+    VIP_NET_ADDRESS *address =
+        harness_malloc(sizeof(*address) + attributes->NicAddressLen + attributes->MaxDiscriminatorLen);
+    uint8_t *bytes = (uint8_t *)address + offsetof(VIP_NET_ADDRESS, HostAddress);
+
+    address->HostAddressLen = attributes->NicAddressLen;
+    address->DiscriminatorLen = sizeof(discriminator);
+    memcpy(bytes, attributes->LocalNicAddress, attributes->NicAddressLen);
+    memcpy(bytes + attributes->NicAddressLen, &discriminator, sizeof(discriminator));
+    return address;
+}
+
+static void connect_peers(const VIP_NIC_ATTRIBUTES *attributes)
+{
+    const pid_t self = getpid();
+    VIP_VI_ATTRIBUTES theirs;
+    pid_t peer;
+
+    pair_exchange(&self, &peer, sizeof(peer));
+    VIP_NET_ADDRESS *local = make_address(attributes, self);
+    VIP_NET_ADDRESS *remote = make_address(attributes, peer);
+    must(VipConnectPeerRequest(vi, local, remote, TIMEOUT_MS), "VipConnectPeerRequest");
+    must(VipConnectPeerWait(vi, &theirs), "VipConnectPeerWait");
+    free(local);
+    free(remote);
+}
+
+static void ignore_error(VIP_PVOID context, VIP_ERROR_DESCRIPTOR *error)
+{
+    (void)context, (void)error; /* failures show in the descriptors; this one is the peer leaving first */
+}
+
+void backend_open(const struct harness_options *options)
+{
+    const size_t len = 2 * HARNESS_DEPTH * sizeof(VIP_DESCRIPTOR);
+    VIP_NIC_ATTRIBUTES attributes;
+
+    must(VipOpenNic("/dev/via_lo", &nic), "VipOpenNic");
+    must(VipErrorCallback(nic, NULL, ignore_error), "VipErrorCallback");
+    must(VipQueryNic(nic, &attributes), "VipQueryNic");
+    must(VipCreatePtag(nic, &memory_attributes.Ptag), "VipCreatePtag");
+    VIP_VI_ATTRIBUTES ours = {.ReliabilityLevel = VIP_SERVICE_RELIABLE_DELIVERY,
+                              .MaxTransferSize = attributes.MaxTransferSize,
+                              .Ptag = memory_attributes.Ptag};
+    must(VipCreateVi(nic, &ours, NULL, NULL, &vi), "VipCreateVi");
+    sends.descriptors = memset(harness_malloc(len), 0, len);
+    receives.descriptors = sends.descriptors + HARNESS_DEPTH;
+    must(VipRegisterMem(nic, sends.descriptors, len, &memory_attributes, &descriptors_handle), "VipRegisterMem");
+    our_credit = (struct credit *)options->commons + options->side;
+    their_credit = (struct credit *)options->commons + !options->side;
+    connect_peers(&attributes);
+}
+
+void backend_close(void)
+{
+    VipCloseNic(nic);
+    free(sends.descriptors);
+}
+
+void *backend_alloc(size_t len)
+{
+    void *block = harness_malloc(len);
+
+    must(VipRegisterMem(nic, block, len, &memory_attributes, &block_handle), "VipRegisterMem");
+    return block;
+}
+
+void backend_free(void *block)
+{
+    must(VipDeregisterMem(nic, block, block_handle), "VipDeregisterMem");
+    free(block);
+}
+
+static VIP_DESCRIPTOR *describe(struct queue *queue, void *buf, size_t len)
+{
+    VIP_DESCRIPTOR *descriptor = &queue->descriptors[queue->posted++ % HARNESS_DEPTH];
+
+    descriptor->CS = (VIP_CONTROL_SEGMENT){.SegCount = 1, .Length = (VIP_UINT32)len};
+    descriptor->DS[0].Local =
+        (VIP_DATA_SEGMENT){.Data.Address = buf, .Handle = block_handle, .Length = (VIP_UINT32)len};
+    return descriptor;
+}
+
+bool backend_send(void *buf, size_t len)
+{
+    if (sends.posted == credit_seen)
+        credit_seen = atomic_load_explicit(&their_credit->receives, memory_order_acquire);
+    if (sends.posted == credit_seen)
+        return false;
+    must(VipPostSend(vi, describe(&sends, buf, len), descriptors_handle), "VipPostSend");
+    return true;
+}
+
+bool backend_recv(void *buf, size_t len)
+{
+    must(VipPostRecv(vi, describe(&receives, buf, len), descriptors_handle), "VipPostRecv");
+    atomic_store_explicit(&our_credit->receives, receives.posted, memory_order_release);
+    return true;
+}
+
+static bool take(struct queue *queue, VIP_RETURN (*done)(VIP_VI_HANDLE, VIP_DESCRIPTOR **))
+{
+    VIP_DESCRIPTOR *descriptor;
+    const VIP_RETURN status = done(vi, &descriptor);
+
+    if (status == VIP_NOT_DONE)
+        return false;
+    must(status, "a descriptor's completion");
+    queue->done++;
+    return true;
+}
+
+void backend_progress(void)
+{
+    if (sends.done < sends.posted && take(&sends, VipSendDone))
+        harness_sent++;
+    else if (receives.done < receives.posted && take(&receives, VipRecvDone))
+        harness_received++;
+}

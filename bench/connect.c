@@ -1,0 +1,91 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Viaduct connections between the two sides of a pair. */
+#include "connect.h"
+
+#include "pair.h"
+
+#include <sys/resource.h>
+
+void must(int status, const char *what)
+{
+    if (status != 0)
+        die("%s: %s", what, vd_strerror(status));
+}
+
+void endpoint_open(struct endpoint *endpoint, int side, bool tcp)
+{
+    struct vd_listener *listener;
+    struct rlimit files;
+    char packed[VD_ADDR_MAX];
+
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    *endpoint = (struct endpoint){.side = side};
+    must(vd_worker_create(NULL, &endpoint->worker), "vd_worker_create");
+    if (side == 0) {
+        pair_hear(endpoint->address, sizeof(endpoint->address));
+        return;
+    }
+    must(vd_listen(endpoint->worker, tcp ? "tcp://127.0.0.1:0" : "shm://127.0.0.1:0", NULL, &listener), "vd_listen");
+    must(vd_listener_addr(listener, packed, &(size_t){sizeof(packed)}), "vd_listener_addr");
+    must(vd_addr_format(packed, endpoint->address, &(size_t){sizeof(endpoint->address)}), "vd_addr_format");
+    pair_tell(endpoint->address, sizeof(endpoint->address));
+}
+
+static struct vd_completion next_of(struct endpoint *endpoint, enum vd_op op)
+{
+    struct vd_completion done = {0};
+
+    while (done.op != op) {
+        vd_wait(endpoint->worker, &done, 1, VD_FOREVER);
+        must(done.status, "an operation failed");
+    }
+    return done;
+}
+
+void endpoint_await(struct endpoint *endpoint, enum vd_op op, long count)
+{
+    while (count-- > 0)
+        next_of(endpoint, op);
+}
+
+struct vd_conn *endpoint_connect(struct endpoint *endpoint)
+{
+    struct vd_conn *conn;
+
+    if (endpoint->side == 0) {
+        must(vd_connect(endpoint->worker, endpoint->address, NULL, &conn), "vd_connect");
+    } else {
+        conn = next_of(endpoint, VD_OP_REQUEST).conn;
+        must(vd_accept(conn, NULL), "vd_accept");
+    }
+    next_of(endpoint, VD_OP_CONNECT);
+    endpoint_use(endpoint, conn, 1); /* also keeps the next request from overtaking this connection's set-up */
+    return conn;
+}
+
+void endpoint_use(struct endpoint *endpoint, struct vd_conn *conn, int count)
+{
+    static char in[1024];
+    static char out[sizeof(in)];
+    const struct vd_send_args args = {.iov = &(struct iovec){out, sizeof(out)}, .iov_count = 1, .flags = VD_INJECT};
+
+    for (int turn = 0; turn < 2 * count; turn++) {
+        if (turn % 2 == endpoint->side) {
+            must(vd_sendmsg(conn, &args), "vd_sendmsg");
+        } else {
+            must(vd_recv(conn, in, sizeof(in), NULL), "vd_recv");
+            next_of(endpoint, VD_OP_RECV);
+        }
+    }
+}
+
+void endpoint_meet(struct endpoint *endpoint)
+{
+    char token = 0;
+
+    pair_tell(&token, 1);
+    while (!pair_has_news())
+        vd_poll(endpoint->worker, NULL, 0);
+    pair_hear(&token, 1);
+}

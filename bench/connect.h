@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Viaduct connections between the two sides of a pair. */
+#ifndef BENCH_CONNECT_H
+#define BENCH_CONNECT_H
+
+#include <stdbool.h>
+#include <viaduct.h>
+
+struct endpoint {
+    int side;
+    struct vd_worker *worker;
+    char address[VD_ADDR_TEXT_MAX]; /* where side 1 listens */
+};
+
+/* Dies unless @status is 0. */
+void must(int status, const char *what);
+
+/* Both sides make each call. */
+void endpoint_open(struct endpoint *endpoint, int side, bool tcp);
+struct vd_conn *endpoint_connect(struct endpoint *endpoint);
+
+/* Sends @count messages of 1 KiB each way, so that the connection has used its buffers. */
+void endpoint_use(struct endpoint *endpoint, struct vd_conn *conn, int count);
+
+/* Waits for @count completions of @op, and drops all others that report no failure. */
+void endpoint_await(struct endpoint *endpoint, enum vd_op op, long count);
+
+/* Makes progress until the other side has called this too. Completions stay queued. */
+void endpoint_meet(struct endpoint *endpoint);
+
+#endif

@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Two pinned processes and a channel between them. Whatever goes wrong ends both, with a message. */
+#ifndef BENCH_PAIR_H
+#define BENCH_PAIR_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Forks, and returns the side: 0 in the parent, which runs on @cpu_0, and 1 in the child. */
+int pair_start(int cpu_0, int cpu_1);
+
+/* Side 0 waits for side 1 to exit; side 1 exits. */
+void pair_finish(void);
+
+void pair_tell(const void *data, size_t len);
+void pair_hear(void *data, size_t len);
+bool pair_has_news(void);
+
+/* Gives the other side @ours, and takes its bytes into @theirs. */
+void pair_exchange(const void *ours, void *theirs, size_t len);
+
+/* Returns zeroed memory that both sides will share. Call it before pair_start(). */
+void *pair_share(size_t len);
+
+/* Returns the whole number in @text, or dies. */
+long parse_count(const char *text);
+
+/* The monotonic clock, the same on both sides. */
+uint64_t now_ns(void);
+
+_Noreturn void die(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+#endif
