@@ -2,6 +2,7 @@
 /* The viaduct command: its table of commands. */
 #include "cli.h"
 #include "commands.h"
+#include "net.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -11,8 +12,11 @@ static const struct cli_command commands[] = {
     {"bench", cli_bench, "measure latency, message rate and bandwidth"},
     {"serve", cli_serve, "be the far end for bench and ping"},
     {"ping", cli_ping, "time round trips to a server, and show the link used"},
+    {"recv", cli_recv, "take files or a stream from one sender"},
+    {"send", cli_send, "send files or a stream"},
     {"list", cli_list, "show who is listening"},
     {"info", cli_info, "show the links, copy paths and devices usable here"},
+    {"mpi-env", cli_mpi_env, "print the variables that make MPI run on Viaduct"},
     {0},
 };
 
@@ -33,6 +37,11 @@ int main(int argc, char **argv)
     setvbuf(stdout, NULL, _IOLBF, 0); /* scripts act on each line as it appears */
     const int status = run(argc, argv);
 
+    /* A shell ends its loop or script only if we die of the signal that stopped us. */
+    if (status != CLI_OK && cli_stop_signal) {
+        signal(cli_stop_signal, SIG_DFL);
+        raise(cli_stop_signal);
+    }
     if (status == CLI_OK && (fflush(stdout) != 0 || ferror(stdout)))
         return cli_fail("cannot write to standard output");
     return status;

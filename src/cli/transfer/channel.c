@@ -1,0 +1,219 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The conversation between send and recv: typed messages, several under way at once. */
+#include "transfer/channel.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define BATCH 32 /* more than can be pending, so one poll finds a peer's last words beside the failures they explain \
+                  */
+
+bool channel_is_hello(struct vd_conn *conn)
+{
+    const struct vd_conn_info info = cli_conn_info(conn);
+
+    return info.private_len >= strlen(CHANNEL_HELLO) &&
+           memcmp(info.private_data, CHANNEL_HELLO, strlen(CHANNEL_HELLO)) == 0;
+}
+
+bool channel_fail(struct channel *channel, const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    if (!*channel->error)
+        vsnprintf(channel->error, sizeof(channel->error), format, args);
+    va_end(args);
+    return false;
+}
+
+static uint8_t *out_buffer(const struct channel *channel, uint64_t number)
+{
+    return channel->buffers + number % CHANNEL_DEPTH * CHANNEL_MESSAGE_MAX;
+}
+
+static uint8_t *in_buffer(const struct channel *channel, uint64_t number)
+{
+    return out_buffer(channel, number) + CHANNEL_DEPTH * CHANNEL_MESSAGE_MAX;
+}
+
+static void note_loss(struct channel *channel, int status)
+{
+    if (channel->lost == 0)
+        channel->lost = status;
+}
+
+static void on_message(struct channel *channel, const struct vd_completion *done)
+{
+    const struct channel_message message = {done->flags & VD_IMM ? done->imm : 0, in_buffer(channel, channel->received),
+                                            done->len};
+
+    channel->arrived[channel->received++ % CHANNEL_DEPTH] = message;
+    if (message.type == CHANNEL_FAILED) {
+        channel_fail(channel, "the %s reports: %.*s", channel->peer, (int)message.len, (const char *)message.data);
+        channel->peer_knows = true;
+    }
+}
+
+static void pump(struct channel *channel, int timeout_ms)
+{
+    struct vd_completion batch[BATCH];
+    const int count = vd_wait(channel->worker, batch, BATCH, timeout_ms);
+
+    for (const struct vd_completion *done = batch; done < batch + count; done++) {
+        if (done->op == VD_OP_REQUEST)
+            cli_reject(done->conn, "the receiver is busy with another sender");
+        else if (done->status != 0 || done->op == VD_OP_DISCONNECT)
+            note_loss(channel, done->status ? done->status : -ESHUTDOWN);
+        else if (done->op == VD_OP_SEND)
+            *(bool *)done->context = false;
+        else if (done->op == VD_OP_RECV && channel->lost != -EMSGSIZE)
+            on_message(channel, done);
+    }
+}
+
+static bool healthy(struct channel *channel)
+{
+    if (cli_stop_signal)
+        channel_fail(channel, "stopped by a signal (%s)", strsignal(cli_stop_signal));
+    if (channel->lost) {
+        pump(channel, 0);
+        channel_fail(channel, "lost the %s: %s", channel->peer, cli_conn_error(channel->conn, channel->lost));
+        channel->peer_knows = true;
+    }
+    return !*channel->error;
+}
+
+bool channel_check(struct channel *channel)
+{
+    pump(channel, 0);
+    return healthy(channel);
+}
+
+/* Waits for news, unless the transfer has failed already. */
+static bool await_news(struct channel *channel)
+{
+    if (!healthy(channel))
+        return false;
+    pump(channel, VD_FOREVER);
+    return true;
+}
+
+static void post_receives(struct channel *channel)
+{
+    while (channel->posted < channel->taken + CHANNEL_DEPTH) {
+        const int status = vd_recv(channel->conn, in_buffer(channel, channel->posted), CHANNEL_MESSAGE_MAX, NULL);
+        if (status != 0) {
+            note_loss(channel, status);
+            return;
+        }
+        channel->posted++;
+    }
+}
+
+bool channel_open(struct channel *channel, struct vd_worker *worker, struct vd_conn *conn, const char *peer)
+{
+    *channel = (struct channel){.worker = worker, .conn = conn, .peer = peer};
+    /* A closed pipe and a file size limit are then errors of a write, which we clean up after and report. */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    channel->buffers = calloc(2 * CHANNEL_DEPTH, CHANNEL_MESSAGE_MAX);
+    if (!channel->buffers)
+        return channel_fail(channel, "out of memory");
+    post_receives(channel);
+    return true;
+}
+
+static int post_send(struct channel *channel, enum channel_type type, struct iovec data, unsigned flags, void *context)
+{
+    const struct vd_send_args args = {
+        .iov = &data, .iov_count = 1, .flags = VD_IMM | flags, .context = context, .imm = type};
+
+    return vd_sendmsg(channel->conn, &args);
+}
+
+int channel_close(struct channel *channel)
+{
+    const struct iovec cause = {channel->error, strlen(channel->error)};
+    bool backlog = false;
+
+    for (int i = 0; i < CHANNEL_DEPTH; i++)
+        backlog |= channel->sending[i];
+    if (cause.iov_len > 0)
+        cli_note("%s", channel->error);
+    /* A signal should not have to wait for a slow peer to take the data that is ahead of the explanation. */
+    if (cause.iov_len > 0 && (channel->peer_knows || (cli_stop_signal && backlog) ||
+                              post_send(channel, CHANNEL_FAILED, cause, VD_INJECT, NULL) != 0))
+        vd_abort(channel->conn);
+    else
+        vd_close(channel->conn);
+    for (struct vd_completion done = {0}; done.op != VD_OP_CLOSE;)
+        vd_wait(channel->worker, &done, 1, VD_FOREVER);
+    free(channel->buffers);
+    return cause.iov_len > 0 ? CLI_FAILED : CLI_OK;
+}
+
+uint8_t *channel_buffer(struct channel *channel)
+{
+    while (channel->sending[channel->sent % CHANNEL_DEPTH]) {
+        if (!await_news(channel))
+            return NULL;
+    }
+    return healthy(channel) ? out_buffer(channel, channel->sent) : NULL;
+}
+
+bool channel_send(struct channel *channel, enum channel_type type, size_t len)
+{
+    bool *sending = &channel->sending[channel->sent % CHANNEL_DEPTH];
+    const struct iovec data = {channel_buffer(channel), len};
+    int status;
+
+    if (!data.iov_base)
+        return false;
+    while ((status = post_send(channel, type, data, 0, sending)) == -EAGAIN) {
+        if (!await_news(channel))
+            return false;
+    }
+    note_loss(channel, status);
+    *sending = status == 0;
+    channel->sent++;
+    return healthy(channel);
+}
+
+bool channel_next(struct channel *channel, struct channel_message *out)
+{
+    post_receives(channel);
+    if (channel->lost) /* what it sent before, its cause above all, may be waiting for these receives */
+        pump(channel, 0);
+    while (channel->taken == channel->received) {
+        if (!await_news(channel))
+            return false;
+    }
+    *out = channel->arrived[channel->taken++ % CHANNEL_DEPTH];
+    return !*channel->error;
+}
+
+bool channel_expect(struct channel *channel, enum channel_type type)
+{
+    struct channel_message message;
+
+    return channel_next(channel, &message) &&
+           (message.type == type || channel_fail(channel, "the %s broke the protocol", channel->peer));
+}
+
+bool channel_await_input(struct channel *channel, int fd)
+{
+    struct pollfd watched[] = {{.fd = fd, .events = POLLIN}, {.fd = vd_worker_fd(channel->worker), .events = POLLIN}};
+
+    while (channel_check(channel)) {
+        if (poll(watched, 1, 0) > 0)
+            return true;
+        if (vd_worker_arm(channel->worker) == 0 && !cli_stop_signal)
+            poll(watched, 2, -1);
+    }
+    return false;
+}

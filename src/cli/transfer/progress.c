@@ -1,0 +1,74 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The progress bar, which only a terminal gets, and the closing summary. */
+#include "transfer/progress.h"
+
+#include "cli.h"
+#include "transfer/entry.h"
+
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#define REDRAW_NS 100000000
+#define ERASE_LINE "\r\033[K"
+#define FIGURES_WIDTH 45
+
+static struct cli_text speed(const struct progress *progress, uint64_t now)
+{
+    return cli_speed_text((double)progress->bytes * 1e9 / (double)(now - progress->start_ns + 1));
+}
+
+static void draw(struct progress *progress, uint64_t now)
+{
+    static const char full[] = "########################################";
+    struct winsize window = {0};
+    char line[160];
+
+    const int columns = ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col ? window.ws_col : 80;
+    if (progress->total == ENTRY_SIZE_UNKNOWN || progress->bytes > progress->total) {
+        snprintf(line, sizeof(line), "%s, %s", cli_bytes_text(progress->bytes).text, speed(progress, now).text);
+    } else {
+        const double part = (double)progress->bytes / (double)progress->total;
+        const int room = columns > FIGURES_WIDTH ? columns - FIGURES_WIDTH : 1;
+        const int width = room < (int)sizeof(full) ? room : (int)sizeof(full) - 1;
+        snprintf(line, sizeof(line), "%3d%% [%-*.*s] %s of %s, %s", (int)(part * 100), width, (int)(part * width), full,
+                 cli_bytes_text(progress->bytes).text, cli_bytes_text(progress->total).text, speed(progress, now).text);
+    }
+    fprintf(stderr, ERASE_LINE "%.*s", columns - 1, line);
+    progress->drawn = true;
+    progress->drawn_ns = now;
+}
+
+void progress_start(struct progress *progress, uint64_t total)
+{
+    progress->on_terminal = !progress->quiet && isatty(STDERR_FILENO);
+    progress->total = total;
+    progress->start_ns = cli_now_ns();
+}
+
+void progress_add(struct progress *progress, size_t bytes)
+{
+    progress->bytes += bytes;
+    if (!progress->on_terminal || bytes == 0)
+        return;
+    const uint64_t now = cli_now_ns();
+    if (now - progress->drawn_ns >= REDRAW_NS || progress->bytes == progress->total)
+        draw(progress, now);
+}
+
+void progress_end(struct progress *progress)
+{
+    if (progress->drawn)
+        fputs(ERASE_LINE, stderr);
+    progress->drawn = false;
+}
+
+void progress_summary(const struct progress *progress, const char *verb, size_t files, const char *link)
+{
+    const uint64_t now = cli_now_ns();
+
+    if (!progress->quiet)
+        cli_note("%s %zu file%s, %s, over %s in %s (%s)", verb, files, files == 1 ? "" : "s",
+                 cli_bytes_text(progress->bytes).text, link, cli_time_text((double)(now - progress->start_ns)).text,
+                 speed(progress, now).text);
+}

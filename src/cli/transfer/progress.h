@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The progress bar, which only a terminal gets, and the closing summary. */
+#ifndef CLI_TRANSFER_PROGRESS_H
+#define CLI_TRANSFER_PROGRESS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct progress {
+    bool quiet, on_terminal, drawn;
+    uint64_t total; /* or ENTRY_SIZE_UNKNOWN */
+    uint64_t bytes;
+    uint64_t start_ns, drawn_ns;
+};
+
+void progress_start(struct progress *progress, uint64_t total);
+void progress_add(struct progress *progress, size_t bytes);
+
+/* Erases the bar. */
+void progress_end(struct progress *progress);
+
+void progress_summary(const struct progress *progress, const char *verb, size_t files, const char *link);
+
+#endif

@@ -1,0 +1,36 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Where recv puts what arrives: a directory, in which no file gets its name until all are on disk, or standard output.
+ * Calls return 0 or a negative errno value.
+ */
+#ifndef CLI_TRANSFER_STORE_H
+#define CLI_TRANSFER_STORE_H
+
+#include "transfer/entry.h"
+
+struct store {
+    int dir; /* -1 for standard output */
+    int fd;  /* of the file being written, or -1 */
+    bool force;
+    uint64_t token; /* in the temporary names */
+    size_t begun;   /* files */
+    bool nameless;  /* the file being written */
+};
+
+/* @path may be "-". Call store_close() whatever the result. */
+int store_open(struct store *store, const char *path, bool force);
+
+/* Removes whatever has not been committed. */
+void store_close(struct store *store);
+
+/* Returns -EEXIST if @entry needs --force, and -EISDIR if something that is no file is in its way. */
+int store_check(const struct store *store, const struct entry *entry);
+
+int store_begin(struct store *store, const struct entry *entry);
+int store_write(struct store *store, const uint8_t *data, size_t len);
+int store_end(struct store *store);
+
+/* Gives each file its name, durably. On failure *@culprit is the index of the file at fault. */
+int store_commit(struct store *store, const struct entry *entries, size_t *culprit);
+
+#endif
