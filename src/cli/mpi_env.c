@@ -13,9 +13,12 @@
 #define PROVIDER "libviaduct-fi.so"
 
 static const char *const variables[][2] = {
-    {"FI_PROVIDER", "viaduct"},   {"OMPI_MCA_pml", "cm"},
-    {"OMPI_MCA_mtl", "ofi"},      {"OMPI_MCA_opal_common_ofi_provider_include", "viaduct"},
-    {"OMPI_MCA_btl", "self,ofi"}, {"MPIR_CVAR_CH4_NETMOD", "ofi"},
+    {"FI_PROVIDER", "viaduct"},
+    {"OMPI_MCA_pml", "cm"},
+    {"OMPI_MCA_mtl", "ofi"},
+    {"OMPI_MCA_opal_common_ofi_provider_include", "viaduct"},
+    {"OMPI_MCA_btl", "self,ofi"},
+    {"MPIR_CVAR_CH4_NETMOD", "ofi"},
     {"OMPI_MCA_osc", "^ucx"},
     {"OMPI_MCA_mca_base_env_list", "FI_PROVIDER_PATH;FI_PROVIDER"}, /* passes them on to other hosts */
     {"MPIR_CVAR_NOLOCAL", "1"},

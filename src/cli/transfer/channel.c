@@ -9,8 +9,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define BATCH 32 /* more than can be pending, so one poll finds a peer's last words beside the failures they explain \
-                  */
+#define BATCH \
+    32 /* more than can be pending, so one poll finds a peer's last words beside the failures they explain \
+        */
 
 bool channel_is_hello(struct vd_conn *conn)
 {

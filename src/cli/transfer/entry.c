@@ -9,7 +9,7 @@
 
 #define NAME_AT (sizeof(uint64_t) + sizeof(uint32_t))
 
-bool entry_set_name(struct entry *entry, const void *name, size_t len)
+bool entry_set_name(struct file_entry *entry, const void *name, size_t len)
 {
     if (len == 0 || len > NAME_MAX || memchr(name, '/', len) || memchr(name, '\0', len))
         return false;
@@ -18,7 +18,7 @@ bool entry_set_name(struct entry *entry, const void *name, size_t len)
     return strcmp(entry->name, ".") != 0 && strcmp(entry->name, "..") != 0;
 }
 
-size_t entry_encode(const struct entry *entry, uint8_t *out)
+size_t entry_encode(const struct file_entry *entry, uint8_t *out)
 {
     const uint64_t size = htole64(entry->size);
     const uint32_t mode = htole32(entry->mode);
@@ -30,7 +30,7 @@ size_t entry_encode(const struct entry *entry, uint8_t *out)
     return NAME_AT + name_len;
 }
 
-bool entry_decode(const uint8_t *bytes, size_t len, struct entry *out)
+bool entry_decode(const uint8_t *bytes, size_t len, struct file_entry *out)
 {
     if (len < NAME_AT)
         return false;
@@ -51,7 +51,7 @@ static void keep(void *name)
     (void)name;
 }
 
-const char *entries_duplicate(const struct entry *entries, size_t count)
+const char *entries_duplicate(const struct file_entry *entries, size_t count)
 {
     const char *duplicate = NULL;
     void *names = NULL;
@@ -65,7 +65,7 @@ const char *entries_duplicate(const struct entry *entries, size_t count)
     return duplicate;
 }
 
-uint64_t entries_size(const struct entry *entries, size_t count)
+uint64_t entries_size(const struct file_entry *entries, size_t count)
 {
     uint64_t sum = 0;
 

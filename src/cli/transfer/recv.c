@@ -13,11 +13,11 @@ struct receiver {
     struct channel channel;
     struct store store;
     struct progress progress;
-    struct entry *entries; /* room for ENTRIES_MAX; only the pages used become resident */
+    struct file_entry *entries; /* room for ENTRIES_MAX; only the pages used become resident */
     size_t count;
 };
 
-static bool check_stored(struct receiver *receiver, const struct entry *entry, int status)
+static bool check_stored(struct receiver *receiver, const struct file_entry *entry, int status)
 {
     struct channel *channel = &receiver->channel;
 
@@ -38,7 +38,7 @@ static bool receive_list(struct receiver *receiver)
     while (channel_next(channel, &message) && message.type == CHANNEL_ENTRY) {
         if (receiver->count == ENTRIES_MAX)
             return channel_fail(channel, "a transfer holds at most %d files", ENTRIES_MAX);
-        struct entry *entry = &receiver->entries[receiver->count++];
+        struct file_entry *entry = &receiver->entries[receiver->count++];
         if (!entry_decode(message.data, message.len, entry))
             return channel_fail(channel, "the name of file %zu is not a plain file name", receiver->count);
         if (!check_stored(receiver, entry, store_check(&receiver->store, entry)))
@@ -52,7 +52,7 @@ static bool receive_list(struct receiver *receiver)
     return channel_send(channel, CHANNEL_READY, 0);
 }
 
-static bool receive_file(struct receiver *receiver, const struct entry *entry)
+static bool receive_file(struct receiver *receiver, const struct file_entry *entry)
 {
     struct channel *channel = &receiver->channel;
     struct channel_message message;

@@ -16,7 +16,7 @@ struct sender {
     struct channel channel;
     struct progress progress;
     char **paths;
-    struct entry *entries;
+    struct file_entry *entries;
     size_t count;
 };
 
@@ -25,7 +25,7 @@ static bool is_stdin(const char *path)
     return strcmp(path, "-") == 0;
 }
 
-static int describe(struct entry *entry, const char *path, const char *name)
+static int describe(struct file_entry *entry, const char *path, const char *name)
 {
     struct stat found;
 

@@ -59,7 +59,7 @@ void store_close(struct store *store)
     close(store->dir);
 }
 
-int store_check(const struct store *store, const struct entry *entry)
+int store_check(const struct store *store, const struct file_entry *entry)
 {
     struct stat found;
 
@@ -72,7 +72,7 @@ int store_check(const struct store *store, const struct entry *entry)
     return store->force ? 0 : -EEXIST;
 }
 
-int store_begin(struct store *store, const struct entry *entry)
+int store_begin(struct store *store, const struct file_entry *entry)
 {
     if (store->dir < 0) {
         store->fd = STDOUT_FILENO;
@@ -134,7 +134,7 @@ static int give_name(const struct store *store, const char *hidden, const char *
     return 0;
 }
 
-int store_commit(struct store *store, const struct entry *entries, size_t *culprit)
+int store_commit(struct store *store, const struct file_entry *entries, size_t *culprit)
 {
     size_t named = 0;
     int status = 0;

@@ -24,13 +24,13 @@ int store_open(struct store *store, const char *path, bool force);
 void store_close(struct store *store);
 
 /* Returns -EEXIST if @entry needs --force, and -EISDIR if something that is no file is in its way. */
-int store_check(const struct store *store, const struct entry *entry);
+int store_check(const struct store *store, const struct file_entry *entry);
 
-int store_begin(struct store *store, const struct entry *entry);
+int store_begin(struct store *store, const struct file_entry *entry);
 int store_write(struct store *store, const uint8_t *data, size_t len);
 int store_end(struct store *store);
 
 /* Gives each file its name, durably. On failure *@culprit is the index of the file at fault. */
-int store_commit(struct store *store, const struct entry *entries, size_t *culprit);
+int store_commit(struct store *store, const struct file_entry *entries, size_t *culprit);
 
 #endif
