@@ -136,10 +136,8 @@ int cli_listen(struct cli_net *net, const char *address, struct vd_listener **ou
     return CLI_OK;
 }
 
-static bool beyond_loopback(struct vd_listener *listener)
+bool cli_beyond_loopback(const void *packed)
 {
-    uint8_t packed[VD_ADDR_MAX];
-    size_t packed_size = sizeof(packed);
     union {
         struct sockaddr any;
         struct sockaddr_in v4;
@@ -148,7 +146,7 @@ static bool beyond_loopback(struct vd_listener *listener)
     } addr;
     size_t size = sizeof(addr);
 
-    if (vd_listener_addr(listener, packed, &packed_size) != 0 || vd_addr_to_sockaddr(packed, &addr.any, &size) != 0)
+    if (vd_addr_to_sockaddr(packed, &addr.any, &size) != 0)
         return true;
     if (addr.any.sa_family == AF_INET)
         return ntohl(addr.v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT != IN_LOOPBACKNET;
@@ -159,10 +157,12 @@ static bool beyond_loopback(struct vd_listener *listener)
 
 void cli_announce(const struct cli_net *net, struct vd_listener *listener)
 {
-    const struct cli_address address = cli_listener_text(listener);
+    uint8_t packed[VD_ADDR_MAX] = {0};
+    vd_listener_addr(listener, packed, &(size_t){sizeof(packed)});
+    const struct cli_address address = cli_address_text(packed);
     const bool only_shm = strncmp(address.text, "shm:", strlen("shm:")) == 0;
 
-    if (!secret_file(net) && !only_shm && beyond_loopback(listener))
+    if (!secret_file(net) && !only_shm && cli_beyond_loopback(packed))
         cli_note("warning: listening beyond loopback without a secret, so anyone who can reach this port can connect; "
                  "see --secret-file");
     cli_note("listening on %s", address.text);
