@@ -57,11 +57,11 @@ int side_progress(struct side *side, int timeout_ms)
 }
 
 /* Searches what is set aside, after the *@seen that are known not to match. */
-static bool take(struct side *side, int op, size_t *seen, struct vd_completion *out)
+static bool take(struct side *side, int op, const void *context, size_t *seen, struct vd_completion *out)
 {
     for (; side->first + *seen < side->end; ++*seen) {
         struct vd_completion *oldest = side->aside + side->first;
-        if (op != 0 && oldest[*seen].op != op)
+        if ((op != 0 && oldest[*seen].op != op) || (context && oldest[*seen].context != context))
             continue;
         *out = oldest[*seen];
         memmove(oldest + 1, oldest, *seen * sizeof(*oldest));
@@ -77,11 +77,11 @@ static const char *conn_error(struct vd_conn *conn)
     return conn && vd_conn_query(conn, &info) == 0 ? info.error : "";
 }
 
-static struct vd_completion next_at(struct side *side, int op, const char *file, int line)
+static struct vd_completion next_at(struct side *side, int op, const void *context, const char *file, int line)
 {
     struct vd_completion done;
     size_t seen = 0;
-    for (int64_t deadline = 0; !take(side, op, &seen, &done);) {
+    for (int64_t deadline = 0; !take(side, op, context, &seen, &done);) {
         const int64_t now = clock_ms();
         deadline = deadline ? deadline : now + patience_ms();
         if (now >= deadline) {
@@ -96,12 +96,19 @@ static struct vd_completion next_at(struct side *side, int op, const char *file,
 
 struct vd_completion side_next(struct side *side, int op)
 {
-    return next_at(side, op, __FILE__, __LINE__);
+    return next_at(side, op, NULL, __FILE__, __LINE__);
+}
+
+struct vd_completion side_take(struct side *side, const void *context)
+{
+    const struct vd_completion done = next_at(side, 0, context, __FILE__, __LINE__);
+    assert_status(done.status, 0);
+    return done;
 }
 
 struct vd_completion side_expect_at(struct side *side, int op, int status, const char *file, int line)
 {
-    const struct vd_completion done = next_at(side, op, file, line);
+    const struct vd_completion done = next_at(side, op, NULL, file, line);
     if (done.status != status) {
         char text[512];
         snprintf(text, sizeof(text), "the status of op %d [%s]", done.op, conn_error(done.conn));
@@ -117,7 +124,7 @@ void side_expect_none_at(struct side *side, int op, int ms, const char *file, in
     for (int64_t left = ms; left > 0; left = deadline - clock_ms())
         side_progress(side, (int)left);
     struct vd_completion done;
-    if (take(side, op, &(size_t){0}, &done))
+    if (take(side, op, NULL, &(size_t){0}, &done))
         fail_at(file, line, "an unexpected completion with op %d and status %d", done.op, done.status);
 }
 

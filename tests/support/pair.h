@@ -34,6 +34,9 @@ int side_progress(struct side *side, int timeout_ms);
 /* Returns the oldest completion of kind @op, or of any kind if @op is 0. */
 struct vd_completion side_next(struct side *side, int op);
 
+/* Waits for the completion that has @context, which must succeed, and leaves all others. */
+struct vd_completion side_take(struct side *side, const void *context);
+
 /* The same, and asserts its status. */
 #define side_expect(side, op, status) side_expect_at(side, op, status, __FILE__, __LINE__)
 struct vd_completion side_expect_at(struct side *side, int op, int status, const char *file, int line);

@@ -38,6 +38,9 @@ void assert_status_at(long got, long want, const char *text, const char *file, i
 /* How long to wait for what should come at once: 30 s, or $TEST_PATIENCE_MS. */
 int patience_ms(void);
 
+/* Whether $TEST_FULL is set, which asks for the counts and sizes that take too long for every run. */
+bool full_run(void);
+
 /* The monotonic clock, which all processes of a host share. */
 int64_t clock_ns(void);
 int64_t clock_ms(void);

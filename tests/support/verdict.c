@@ -36,6 +36,11 @@ int patience_ms(void)
     return text ? (int)strtol(text, NULL, 10) : 30000;
 }
 
+bool full_run(void)
+{
+    return getenv("TEST_FULL") != NULL;
+}
+
 int64_t clock_ns(void)
 {
     struct timespec now;

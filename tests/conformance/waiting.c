@@ -1,0 +1,197 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The three ways to wait: polling, the blocking call and the worker's descriptor. */
+#include "conformance.h"
+
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/epoll.h>
+#include <sys/time.h>
+#include <unistd.h>
+
+static int epoll_fd;
+
+static int by_polling(struct vd_worker *worker, struct vd_completion *done)
+{
+    sched_yield();
+    return vd_poll(worker, done, 1);
+}
+
+static int by_blocking(struct vd_worker *worker, struct vd_completion *done)
+{
+    return vd_wait(worker, done, 1, patience_ms());
+}
+
+static int by_epoll(struct vd_worker *worker, struct vd_completion *done)
+{
+    const int armed = vd_worker_arm(worker);
+    assert_that(armed == 0 || armed == -EAGAIN);
+    if (armed == 0)
+        assert_status(epoll_wait(epoll_fd, &(struct epoll_event){0}, 1, patience_ms()), 1);
+    return vd_poll(worker, done, 1);
+}
+
+static void ping_pong(struct side *s, int (*wait)(struct vd_worker *worker, struct vd_completion *done))
+{
+    uint8_t *in = buffer(LARGE);
+    const uint8_t *out = payload(LARGE, 1);
+    meet(s, NULL);
+    for (size_t i = 0; i < 4 * KIND_COUNT; i++) {
+        const size_t len = kinds[i / 4];
+        const bool sending = i % 2 == is_server;
+        struct vd_completion done = {0};
+        if (sending && i % 4 < 2)
+            sleep_ms(2); /* long enough for the other side to fall asleep */
+        assert_status(sending ? vd_send(s->conn, out, len, NULL) : vd_recv(s->conn, in, len, NULL), 0);
+        for (const int64_t deadline = clock_ms() + patience_ms(); wait(s->worker, &done) == 0;)
+            assert_that(clock_ms() < deadline);
+        assert_that(done.status == 0 && done.len == len && done.op == (sending ? VD_OP_SEND : VD_OP_RECV));
+        assert_pattern(sending ? out : in, len, 1);
+    }
+}
+
+static void polling_alone_moves_everything(struct side *s)
+{
+    ping_pong(s, by_polling);
+}
+
+static void the_blocking_call_wakes_for_everything(struct side *s)
+{
+    ping_pong(s, by_blocking);
+}
+
+static void the_descriptor_wakes_epoll_for_everything(struct side *s)
+{
+    start(s, NULL);
+    epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+    assert_sys(epoll_ctl(epoll_fd, EPOLL_CTL_ADD, vd_worker_fd(s->worker), &(struct epoll_event){.events = EPOLLIN}));
+    ping_pong(s, by_epoll);
+    close(epoll_fd);
+}
+
+static bool is_readable(struct vd_worker *worker, int timeout_ms)
+{
+    return poll(&(struct pollfd){vd_worker_fd(worker), POLLIN, 0}, 1, timeout_ms) == 1;
+}
+
+static void arm_when_idle(struct side *s)
+{
+    for (int tries = 0; vd_worker_arm(s->worker) != 0 || is_readable(s->worker, 5); tries++) {
+        assert_that(tries < 100);
+        side_progress(s, 0);
+    }
+}
+
+static void arming_fails_while_a_completion_waits(struct side *s)
+{
+    struct vd_completion done[4];
+    meet(s, NULL);
+    for (size_t i = 0; i < 3; i++) {
+        post_recv(s, NULL, 0, .context = CONTEXT(i));
+        assert_status(vd_cancel(s->worker, CONTEXT(i)), 0);
+    }
+    assert_status(vd_poll(s->worker, NULL, 0), 0);
+    assert_status(vd_poll(s->worker, done, 2), 2);
+    assert_status(vd_worker_arm(s->worker), -EAGAIN);
+    assert_status(vd_poll(s->worker, done + 2, 2), 1);
+    for (size_t i = 0; i < 3; i++)
+        assert_ptr_equal(done[i].context, CONTEXT(i));
+    arm_when_idle(s);
+}
+
+/* An event loop arms, sleeps, and may post from any of its other handlers before it sleeps again. */
+static void sends_posted_after_arming_are_not_stranded(struct side *s)
+{
+    const uint8_t *data = payload(64, 1);
+    meet(s, NULL);
+    if (is_server) {
+        for (int i = 0; i < 5; i++) {
+            post_recv(s, buffer(64), 64, 0);
+            expect_message(s, 64, 1);
+        }
+        return;
+    }
+    arm_when_idle(s);
+    for (int i = 0; i < 5; i++)
+        assert_status(vd_send(s->conn, data, 64, NULL), 0);
+    assert_that(is_readable(s->worker, patience_ms()));
+    expect_all(s, VD_OP_SEND, 5);
+}
+
+static void a_wait_lasts_as_long_as_it_is_told(struct side *s)
+{
+    struct vd_completion done;
+    meet(s, NULL);
+    assert_status(vd_wait(s->worker, &done, 1, 0), 0);
+    const int64_t begin = clock_ns();
+    assert_status(vd_wait(s->worker, &done, 1, 40), 0);
+    assert_in_range((clock_ns() - begin) / 1000000, 40, 5000);
+}
+
+static void a_wake_ends_the_next_wait_and_only_that(struct side *s)
+{
+    struct vd_completion done;
+    meet(s, NULL);
+    arm_when_idle(s);
+    vd_worker_wake(s->worker);
+    vd_worker_wake(s->worker);
+    assert_that(is_readable(s->worker, 0));
+    int64_t begin = clock_ms();
+    assert_status(vd_wait(s->worker, &done, 1, patience_ms()), 0);
+    assert_that(clock_ms() - begin < patience_ms());
+    begin = clock_ms();
+    assert_status(vd_wait(s->worker, &done, 1, QUIET_MS), 0);
+    assert_that(clock_ms() - begin >= QUIET_MS);
+}
+
+static struct vd_worker *volatile to_wake;
+
+static void on_alarm(int signal)
+{
+    (void)signal;
+    if (to_wake)
+        vd_worker_wake(to_wake);
+}
+
+static void a_signal_handler_ends_a_wait(struct side *s)
+{
+    meet(s, NULL);
+    assert_sys(sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_alarm, .sa_flags = SA_RESTART}, NULL));
+    for (int waking = 0; waking < 2; waking++) {
+        const struct timeval soon = {0, 10000};
+        to_wake = waking ? s->worker : NULL;
+        /* Without a wake, a signal that comes before the sleep is missed, so it repeats. */
+        assert_sys(setitimer(ITIMER_REAL, &(struct itimerval){waking ? (struct timeval){0} : soon, soon}, NULL));
+        const int64_t begin = clock_ms();
+        assert_status(vd_wait(s->worker, &(struct vd_completion){0}, 1, patience_ms()), 0);
+        assert_that(clock_ms() - begin < patience_ms());
+    }
+    assert_sys(setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL));
+}
+
+static void a_connection_that_was_idle_is_still_heard(struct side *s)
+{
+    struct vd_conn *conns[40];
+    const size_t count = scaled(COUNT_OF(conns), 4);
+    for (size_t i = 0; i < count; i++)
+        conns[i] = meet(s, NULL);
+    for (size_t i = 0; i < count; i += 3) {
+        s->conn = conns[i];
+        for (size_t spin = 0; spin < scaled(3000, 100); spin++)
+            side_progress(s, 0);
+        assert_alive(s);
+    }
+}
+
+const struct test_case waiting_cases[] = {
+    CASE(polling_alone_moves_everything),
+    CASE(the_blocking_call_wakes_for_everything),
+    CASE(the_descriptor_wakes_epoll_for_everything),
+    CASE(arming_fails_while_a_completion_waits),
+    CASE(sends_posted_after_arming_are_not_stranded),
+    CASE(a_wait_lasts_as_long_as_it_is_told),
+    CASE(a_wake_ends_the_next_wait_and_only_that),
+    CASE(a_signal_handler_ends_a_wait),
+    CASE(a_connection_that_was_idle_is_still_heard),
+    {0},
+};
