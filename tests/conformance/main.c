@@ -188,16 +188,6 @@ static const struct config *remote_config(const char *text)
     return &remote;
 }
 
-static bool is_chosen(const char *name, char **words)
-{
-    for (; *words; words++) {
-        const bool unwanted = **words == '^';
-        if ((strstr(name, *words + unwanted) != NULL) == unwanted)
-            return false;
-    }
-    return true;
-}
-
 static void add_jobs(const struct config *chosen, char **words)
 {
     for (size_t g = 0; g < COUNT_OF(groups); g++) {

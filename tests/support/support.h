@@ -46,6 +46,9 @@ int64_t clock_ns(void);
 int64_t clock_ms(void);
 void sleep_ms(int ms);
 
+/* Whether @name has every one of the NULL-ended @words in it, and none of those that follow a caret. */
+bool is_chosen(const char *name, char **words);
+
 /* ---- Peers ---- */
 
 #define PEER_SKIPPED 77 /* the exit status of a peer that called skip_because() */

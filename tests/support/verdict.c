@@ -59,3 +59,13 @@ void sleep_ms(int ms)
     while (nanosleep(&left, &left) != 0 && errno == EINTR)
         continue;
 }
+
+bool is_chosen(const char *name, char **words)
+{
+    for (; *words; words++) {
+        const bool unwanted = **words == '^';
+        if ((strstr(name, *words + unwanted) != NULL) == unwanted)
+            return false;
+    }
+    return true;
+}
