@@ -1,0 +1,4 @@
+foreach(model wake)
+    add_test(NAME model_${model} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check ${CMAKE_CURRENT_SOURCE_DIR}/${model}.pml)
+    set_tests_properties(model_${model} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77)
+endforeach()
