@@ -7,7 +7,8 @@
 
 enum vd_log_level { VD_LOG_OFF, VD_LOG_ERROR, VD_LOG_WARN, VD_LOG_INFO, VD_LOG_DEBUG, VD_LOG_TRACE };
 
-extern enum vd_log_level vd_log_level; /* set once, by vd_settings() */
+extern enum vd_log_level vd_log_level; /* set by vd_settings_read() */
+extern const char *const vd_log_names[VD_LOG_TRACE + 1];
 
 #define VD_LOG(level, ...) (VD_UNLIKELY((level) <= vd_log_level) ? vd_log_write(level, __VA_ARGS__) : (void)0)
 

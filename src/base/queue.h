@@ -14,6 +14,7 @@
 struct vd_event {
     struct vd_node node;
     struct vd_completion completion;
+    bool last;                               /* the queue's */
     void (*release)(struct vd_event *event); /* the queue has finished with it; may be called from vd_queue_add() */
 };
 
@@ -48,5 +49,11 @@ void vd_queue_add_last(struct vd_queue *queue, struct vd_event *event);
 
 /* Returns how many it moved to @out. */
 int vd_queue_take(struct vd_queue *queue, struct vd_completion *out, int max);
+
+/* Whether vd_queue_take() would do nothing. */
+static inline bool vd_queue_idle(const struct vd_queue *queue)
+{
+    return vd_queue_empty(queue) && vd_list_empty(&queue->delivered);
+}
 
 #endif

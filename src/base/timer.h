@@ -5,6 +5,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <time.h>
 
 #define VD_NS_PER_US 1000ULL
 #define VD_NS_PER_MS 1000000ULL
@@ -27,6 +28,11 @@ struct vd_timers {
 uint64_t vd_now(void);
 /* The time @timeout_ms from now, or VD_NEVER if that is negative. */
 uint64_t vd_deadline(int64_t timeout_ms);
+
+static inline struct timespec vd_timespec(uint64_t ns)
+{
+    return (struct timespec){.tv_sec = (time_t)(ns / VD_NS_PER_S), .tv_nsec = (long)(ns % VD_NS_PER_S)};
+}
 
 void vd_timers_add(struct vd_timers *timers, struct vd_timer *timer);
 void vd_timers_remove(struct vd_timers *timers, struct vd_timer *timer);

@@ -85,7 +85,7 @@ struct vd_worker {
     struct vd_node pollers, tasks;
     struct vd_node *poll_next;
     unsigned poller_count;
-    int epoll_credit;
+    int epoll_credit, epoll_interval; /* in the units of a poller's cost */
     uint64_t tick;
     struct vd_timers timers;
     uint64_t timer_set;
@@ -93,9 +93,12 @@ struct vd_worker {
     struct vd_watch wake_watch, timer_watch;
     struct epoll_event batch[VD_EPOLL_BATCH];
     int batch_len;
-    bool armed, signalled, fd_in_use;
+    bool armed;     /* nothing is polled, and someone may be asleep on epoll_fd */
+    bool fd_in_use; /* the program has taken epoll_fd */
+    bool signalled; /* we have made wake_watch readable */
     atomic_bool woken;
-    unsigned yield_holdoff;
+    unsigned wake_count;
+    uint64_t yield_resume;
     unsigned fork_count;
     struct vd_threads *threads;
     struct vd_queue queue;

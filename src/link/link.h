@@ -153,6 +153,7 @@ struct vd_link {
     struct vd_cursor sink;
     const struct vd_protection *protection; /* which regions the peer can reach; NULL for none */
     bool ordered;                           /* place a write's last bytes last, and only once they are known good */
+    bool enough; /* a hint from an upcall, which the link clears: let the user post receives before delivering more */
 
     /* The link's, valid once it is up. */
     enum vd_link_kind kind;

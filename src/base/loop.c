@@ -1,0 +1,318 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* One round of progress: tasks, pollers, descriptors and timers, and how often each is looked at. */
+#include "base/fd.h"
+#include "base/progress.h"
+
+#include <errno.h>
+#include <linux/membarrier.h>
+#include <sys/eventfd.h>
+#include <sys/syscall.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+/*
+ * While some links rely on epoll and others are polled, epoll is checked after this much polling: soon after it had
+ * events, and then ever more rarely, down to about 1% of the time. If every link is polled, once a clock tick will do.
+ */
+#define EPOLL_INTERVAL_MIN 16
+#define EPOLL_INTERVAL_MAX 2048
+#define BUSY_ROUNDS_PER_CLOCK 16 /* rounds that found work skip most looks at the clock: someone waits for them */
+#define IDLE_TICKS_MAX 3
+#define FREE_POLLING_COST 4 /* polling this little is cheaper than the system call that ends a doze */
+
+static pthread_once_t barrier_once = PTHREAD_ONCE_INIT;
+static bool barrier_usable;
+
+static void register_barrier(void)
+{
+    barrier_usable = syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED, 0, 0) == 0;
+}
+
+bool vd_barrier_usable(void)
+{
+    pthread_once(&barrier_once, register_barrier); /* a child inherits the registration */
+    return barrier_usable;
+}
+
+int vd_watch_start(struct vd_worker *worker, struct vd_watch *watch, int fd, uint32_t events)
+{
+    struct epoll_event event = {.events = events | EPOLLERR, .data.ptr = watch};
+    if (watch->events == event.events)
+        return 0;
+    if (epoll_ctl(worker->epoll_fd, watch->events ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, fd, &event) != 0)
+        return -errno;
+    watch->fd = fd;
+    watch->events = event.events;
+    return 0;
+}
+
+void vd_watch_stop(struct vd_worker *worker, struct vd_watch *watch)
+{
+    if (watch->events == 0)
+        return;
+    epoll_ctl(worker->epoll_fd, EPOLL_CTL_DEL, watch->fd, NULL);
+    watch->events = 0;
+    for (int i = 0; i < worker->batch_len; i++)
+        if (worker->batch[i].data.ptr == watch)
+            worker->batch[i].data.ptr = NULL;
+}
+
+static void rouse(struct vd_poller *poller)
+{
+    poller->idle_ticks = 0;
+    if (poller->rouse)
+        poller->rouse(poller);
+}
+
+void vd_poller_start(struct vd_worker *worker, struct vd_poller *poller)
+{
+    if (vd_poller_running(poller))
+        return;
+    vd_list_append(&worker->pollers, &poller->node);
+    worker->poller_count++;
+    rouse(poller);
+}
+
+void vd_poller_stop(struct vd_worker *worker, struct vd_poller *poller)
+{
+    if (!vd_poller_running(poller))
+        return;
+    if (worker->poll_next == &poller->node)
+        worker->poll_next = poller->node.next;
+    vd_list_remove(&poller->node);
+    worker->poller_count--;
+}
+
+void vd_timer_start(struct vd_worker *worker, struct vd_timer *timer, uint64_t deadline)
+{
+    vd_timer_stop(worker, timer);
+    timer->deadline = deadline;
+    vd_timers_add(&worker->timers, timer);
+}
+
+void vd_timer_stop(struct vd_worker *worker, struct vd_timer *timer)
+{
+    if (vd_timer_running(timer))
+        vd_timers_remove(&worker->timers, timer);
+}
+
+static void fire_timers(struct vd_worker *worker)
+{
+    const uint64_t now = worker->timers.first ? vd_now() : 0;
+    for (struct vd_timer *timer; (timer = worker->timers.first) && timer->deadline <= now;) {
+        vd_timers_remove(&worker->timers, timer);
+        timer->fire(timer);
+    }
+}
+
+/* A timer that is stopped later leaves the descriptor set: one idle wake-up costs less than a system call each time. */
+static void set_timer_fd(struct vd_worker *worker)
+{
+    const struct vd_timer *first = worker->timers.first;
+    if (!first || first->deadline >= worker->timer_set)
+        return;
+    const struct itimerspec when = {.it_value = vd_timespec(vd_max(first->deadline, 1))};
+    timerfd_settime(worker->timer_watch.fd, TFD_TIMER_ABSTIME, &when, NULL);
+    worker->timer_set = first->deadline;
+}
+
+static void timer_ready(struct vd_watch *watch, uint32_t events)
+{
+    (void)events;
+    eventfd_t expiries;
+    eventfd_read(watch->fd, &expiries);
+    VD_CONTAINER(watch, struct vd_worker, timer_watch)->timer_set = VD_NEVER;
+}
+
+static void wake_ready(struct vd_watch *watch, uint32_t events)
+{
+    (void)events;
+    struct vd_worker *worker = VD_CONTAINER(watch, struct vd_worker, wake_watch);
+    eventfd_t wakes;
+    if (worker->threads && worker->threads->asleep)
+        return; /* it is meant for that thread */
+    eventfd_read(watch->fd, &wakes);
+    worker->signalled = false;
+}
+
+static int watch_new_fd(struct vd_worker *worker, struct vd_watch *watch, int fd)
+{
+    watch->fd = vd_fd_adopt(fd);
+    return watch->fd < 0 ? watch->fd : vd_watch_start(worker, watch, watch->fd, EPOLLIN);
+}
+
+int vd_loop_open(struct vd_worker *worker)
+{
+    vd_list_init(&worker->pollers);
+    vd_list_init(&worker->tasks);
+    worker->timer_set = VD_NEVER;
+    worker->epoll_interval = EPOLL_INTERVAL_MIN;
+    worker->wake_watch = (struct vd_watch){.ready = wake_ready, .fd = -1};
+    worker->timer_watch = (struct vd_watch){.ready = timer_ready, .fd = -1};
+    worker->epoll_fd = vd_fd_adopt(epoll_create1(EPOLL_CLOEXEC));
+    if (worker->epoll_fd < 0)
+        return worker->epoll_fd;
+    const int status = watch_new_fd(worker, &worker->wake_watch, eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+    if (status != 0)
+        return status;
+    return watch_new_fd(worker, &worker->timer_watch, timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
+}
+
+void vd_loop_close(struct vd_worker *worker)
+{
+    vd_fd_close(&worker->timer_watch.fd);
+    vd_fd_close(&worker->wake_watch.fd);
+    vd_fd_close(&worker->epoll_fd);
+}
+
+/* Tasks that these queue wait for the next call, so a task can do a long job in slices. */
+VD_NOINLINE void vd_loop_run_tasks(struct vd_worker *worker)
+{
+    struct vd_node due;
+    vd_list_append(&worker->tasks, &due);
+    vd_list_remove(&worker->tasks);
+    for (struct vd_node *node; (node = vd_list_pop(&due));) {
+        struct vd_task *task = VD_CONTAINER(node, struct vd_task, node);
+        task->run(task);
+    }
+}
+
+/* Stops the pollers that have been idle for @idle_ticks. Returns whether one of them had work after all. */
+static bool doze(struct vd_worker *worker, unsigned idle_ticks)
+{
+    struct vd_node dozing;
+    bool barrier = false;
+    bool worked = false;
+    vd_list_init(&dozing);
+    VD_EACH (node, &worker->pollers) {
+        struct vd_poller *poller = VD_CONTAINER(node, struct vd_poller, node);
+        if (poller->idle_ticks < idle_ticks)
+            continue;
+        vd_list_unlink(node);
+        vd_list_append(&dozing, node);
+        barrier |= poller->doze && poller->doze(poller) == VD_DOZE_BARRIER;
+    }
+    if (barrier)
+        syscall(SYS_membarrier, MEMBARRIER_CMD_GLOBAL_EXPEDITED, 0, 0);
+
+    for (struct vd_node *node; (node = vd_list_pop(&dozing));) {
+        struct vd_poller *poller = VD_CONTAINER(node, struct vd_poller, node);
+        vd_list_append(&worker->pollers, node); /* running while it is polled, so that its owner can stop it */
+        if (!poller->poll(poller)) {
+            vd_poller_stop(worker, poller);
+            continue;
+        }
+        worked = true;
+        if (vd_poller_running(poller))
+            rouse(poller);
+    }
+    return worked;
+}
+
+static bool doze_the_idle(struct vd_worker *worker)
+{
+    unsigned cost = 0;
+    VD_EACH (node, &worker->pollers) {
+        struct vd_poller *poller = VD_CONTAINER(node, struct vd_poller, node);
+        poller->idle_ticks++;
+        cost += poller->cost;
+    }
+    return worker->poller_count > 1 && cost > FREE_POLLING_COST && doze(worker, IDLE_TICKS_MAX);
+}
+
+static bool dispatch_events(struct vd_worker *worker)
+{
+    bool worked = false;
+    worker->batch_len = epoll_wait(worker->epoll_fd, worker->batch, VD_EPOLL_BATCH, 0);
+    for (int i = 0; i < worker->batch_len; i++) {
+        struct vd_watch *watch = worker->batch[i].data.ptr;
+        if (!watch)
+            continue;
+        worked |= watch != &worker->timer_watch && watch != &worker->wake_watch;
+        watch->ready(watch, worker->batch[i].events);
+    }
+    worker->batch_len = 0;
+    return worked;
+}
+
+static VD_NOINLINE bool check_kernel(struct vd_worker *worker, uint64_t tick)
+{
+    bool worked = dispatch_events(worker);
+    worker->epoll_interval = worked ? EPOLL_INTERVAL_MIN : (int)vd_min(2 * worker->epoll_interval, EPOLL_INTERVAL_MAX);
+    worker->epoll_credit = worker->epoll_interval;
+    worker->armed = false;
+    fire_timers(worker);
+    if (tick != worker->tick) {
+        worker->tick = tick;
+        worked |= doze_the_idle(worker);
+    }
+    return worked;
+}
+
+/* A fifth of the cost of the precise clock. */
+static uint64_t clock_tick(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return (uint64_t)now.tv_sec << 32 | (uint64_t)now.tv_nsec;
+}
+
+bool vd_loop_progress(struct vd_worker *worker)
+{
+    bool worked = false;
+    int cost = 0;
+    worker->round++;
+    if (VD_UNLIKELY(!vd_list_empty(&worker->tasks))) {
+        vd_loop_run_tasks(worker);
+        worked = true;
+    }
+    if (VD_UNLIKELY(vd_loop_stalled(worker)))
+        return worked;
+
+    for (struct vd_node *node = worker->pollers.next; node != &worker->pollers; node = worker->poll_next) {
+        struct vd_poller *poller = VD_CONTAINER(node, struct vd_poller, node);
+        worker->poll_next = node->next;
+        cost += (int)poller->cost;
+        if (poller->poll(poller)) {
+            poller->idle_ticks = 0;
+            worked = true;
+        }
+    }
+
+    if (worker->link_count > worker->poller_count)
+        worker->epoll_credit -= cost;
+    const bool due = cost == 0 || worker->epoll_credit <= 0 || worker->armed;
+    if (due || !worked || worker->round % BUSY_ROUNDS_PER_CLOCK == 0) {
+        const uint64_t tick = clock_tick();
+        if (VD_UNLIKELY(due || tick != worker->tick))
+            worked |= check_kernel(worker, tick);
+    }
+    if (VD_UNLIKELY(!vd_list_empty(&worker->tasks))) {
+        vd_loop_run_tasks(worker);
+        worked = true;
+    }
+    return worked;
+}
+
+static bool has_unannounced_work(const struct vd_worker *worker)
+{
+    return worker->poller_count > 0 || !vd_list_empty(&worker->tasks);
+}
+
+bool vd_loop_arm(struct vd_worker *worker)
+{
+    if (!vd_list_empty(&worker->tasks) || doze(worker, 0) || has_unannounced_work(worker))
+        return false;
+    set_timer_fd(worker);
+    worker->armed = true;
+    return true;
+}
+
+void vd_loop_announce(struct vd_worker *worker, bool always)
+{
+    set_timer_fd(worker);
+    if (!worker->signalled && (always || has_unannounced_work(worker))) {
+        worker->signalled = true;
+        eventfd_write(worker->wake_watch.fd, 1);
+    }
+}

@@ -1,0 +1,70 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What the files of the worker share. For use inside base/ only. */
+#ifndef VD_BASE_PROGRESS_H
+#define VD_BASE_PROGRESS_H
+
+#include "base/worker.h"
+
+#include <semaphore.h>
+
+/* Only a VD_WORKER_SHARED worker has this. */
+struct vd_threads {
+    pthread_mutex_t mutex;
+    _Atomic(void *) owner;
+    unsigned depth;
+    atomic_uint contenders;  /* threads that wait for the mutex */
+    pthread_cond_t progress; /* one thread sleeps on epoll_fd, and the others on this */
+    bool asleep;             /* that thread exists */
+    unsigned followers;      /* the others */
+    unsigned waiters;        /* threads of the program in a blocking call */
+    unsigned watchers;       /* those of them whose condition any call might fulfil */
+
+    /* VD_WORKER_AUTO */
+    bool running, stop, parked;
+    size_t notified;    /* completions that `notify` was told of and left queued */
+    bool ready_wanted;  /* the program has armed ready_fd */
+    int ready_fd;       /* the program's descriptor: the thread has epoll_fd */
+    atomic_uint visits; /* rises whenever the program makes progress itself */
+    pthread_t thread;
+    _Atomic(void *) thread_self;
+    sem_t kick;
+    void (*notify)(void *arg);
+    void *notify_arg;
+};
+
+/* loop.c */
+int vd_loop_open(struct vd_worker *worker);
+void vd_loop_close(struct vd_worker *worker);
+/* Returns whether it found work. */
+bool vd_loop_progress(struct vd_worker *worker);
+void vd_loop_run_tasks(struct vd_worker *worker);
+/* Hands every poller over to epoll. Returns false if there is work instead. */
+bool vd_loop_arm(struct vd_worker *worker);
+/* Makes epoll_fd readable if the worker has work that no descriptor would announce, or if @always. */
+void vd_loop_announce(struct vd_worker *worker, bool always);
+
+static inline bool vd_loop_stalled(const struct vd_worker *worker)
+{
+    return worker->queue.overflow_count >= VD_QUEUE_HARD_MAX;
+}
+
+/* wait.c: returns 0, -ETIMEDOUT or -EINTR. */
+int vd_wait_for(struct vd_worker *worker, bool (*done)(void *arg), void *arg, uint64_t deadline);
+
+/* threads.c */
+int vd_threads_open(struct vd_worker *worker, const struct vd_worker_opts *opts);
+void vd_threads_stop(struct vd_worker *worker);
+void vd_threads_close(struct vd_worker *worker);
+/* The program is making progress itself. */
+void vd_threads_visit(struct vd_threads *threads);
+/* A round of progress has found work. */
+void vd_threads_publish(struct vd_worker *worker);
+/* Give up the lock, however deeply it is held, and take it back. */
+unsigned vd_threads_release(struct vd_threads *threads);
+void vd_threads_retake(struct vd_threads *threads, unsigned depth);
+/* Sleeps until the thread that sleeps on epoll_fd has made progress or left. */
+void vd_threads_follow(struct vd_threads *threads, uint64_t deadline);
+void vd_threads_begin_wait(struct vd_threads *threads);
+void vd_threads_end_wait(struct vd_threads *threads);
+
+#endif

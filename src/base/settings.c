@@ -1,0 +1,133 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Reads the environment and the caller's options. */
+#include "base/settings.h"
+
+#include "base/log.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#define VALUE_MAX 32
+#define OPTS_MAX 4096
+
+/* Copies the variable without the white space around it, fit to be quoted in a message. False if that is nothing. */
+static bool read_variable(const char *name, char value[VALUE_MAX])
+{
+    const char *text = secure_getenv(name);
+    if (!text)
+        return false;
+    while (isspace((unsigned char)*text))
+        text++;
+    size_t len = strlen(text);
+    while (len > 0 && isspace((unsigned char)text[len - 1]))
+        len--;
+    len = vd_min(len, VALUE_MAX - 1);
+    for (size_t i = 0; i < len; i++)
+        value[i] = isprint((unsigned char)text[i]) ? text[i] : '?';
+    value[len] = '\0';
+    return len > 0;
+}
+
+/* Sets *@index to the position of the variable's value in @words, if it has one. */
+static bool read_choice(const char *name, const char *const *words, unsigned count, const char *expected,
+                        unsigned *index, char error[VD_ERROR_MAX])
+{
+    char value[VALUE_MAX];
+    if (!read_variable(name, value))
+        return true;
+    for (unsigned i = 0; i < count; i++) {
+        if (strcasecmp(value, words[i]) == 0) {
+            *index = i;
+            return true;
+        }
+    }
+    snprintf(error, VD_ERROR_MAX, "%s is \"%s\"; it must be %s", name, value, expected);
+    return false;
+}
+
+static bool read_ports(struct vd_settings *out, char error[VD_ERROR_MAX])
+{
+    char value[VALUE_MAX];
+    if (!read_variable("VIADUCT_PORTS", value))
+        return true;
+    char *end;
+    const unsigned long first = strtoul(value, &end, 10);
+    unsigned long last = first;
+    end += strspn(end, " ");
+    if (*end == '-' || *end == ':')
+        last = strtoul(end + 1, &end, 10);
+    if (*end != '\0' || first == 0 || first > last || last > UINT16_MAX) {
+        snprintf(error, VD_ERROR_MAX, "VIADUCT_PORTS is \"%s\"; it must be a range within 1-65535, such as 7000-7099",
+                 value);
+        return false;
+    }
+    out->port_min = first;
+    out->port_max = last;
+    return true;
+}
+
+int vd_settings_read(struct vd_settings *out, char error[VD_ERROR_MAX])
+{
+    static const char *const links[] = {"auto", "shm", "tcp", "rdma"};
+    static const char *const switches[] = {"off", "on", "0", "1", "no", "yes", "false", "true"};
+    const char *secret_file = secure_getenv("VIADUCT_SECRET_FILE");
+    unsigned link = VD_LINK_AUTO;
+    unsigned crc = 1;
+    unsigned log = VD_LOG_OFF;
+
+    *out = (struct vd_settings){.secret_file = secret_file && *secret_file ? secret_file : NULL};
+    if (!read_choice("VIADUCT_LINK", links, VD_COUNT(links), "shm, tcp, rdma or auto", &link, error) ||
+        !read_choice("VIADUCT_CRC", switches, VD_COUNT(switches), "on or off", &crc, error) ||
+        !read_choice("VIADUCT_LOG", vd_log_names, VD_COUNT(vd_log_names), "off, error, warn, info, debug or trace",
+                     &log, error) ||
+        !read_ports(out, error))
+        return -EINVAL;
+    out->link = link;
+    out->crc = crc % 2;
+    if (vd_log_level != log) /* other threads read it: write only when the environment has changed */
+        vd_log_level = log;
+    return 0;
+}
+
+const char *vd_settings_error(void)
+{
+    static _Thread_local char error[VD_ERROR_MAX];
+    struct vd_settings settings;
+    return vd_settings_read(&settings, error) == 0 ? NULL : error;
+}
+
+static int stated_size(const void *theirs, uint32_t *size)
+{
+    memcpy(size, theirs, sizeof(*size));
+    return *size >= 2 * sizeof(uint32_t) && *size <= OPTS_MAX ? 0 : -EINVAL;
+}
+
+int vd_opts_copy(void *ours, size_t size, const void *theirs)
+{
+    uint32_t their_size;
+    memset(ours, 0, size);
+    if (!theirs)
+        return 0;
+    if (stated_size(theirs, &their_size) != 0)
+        return -EINVAL;
+    for (size_t i = size; i < their_size; i++)
+        if (((const uint8_t *)theirs)[i] != 0)
+            return -E2BIG;
+    memcpy(ours, theirs, vd_min(size, their_size));
+    return 0;
+}
+
+int vd_info_copy(void *theirs, const void *ours, size_t size)
+{
+    uint32_t their_size;
+    if (stated_size(theirs, &their_size) != 0)
+        return -EINVAL;
+    memset(theirs, 0, their_size);
+    memcpy(theirs, ours, vd_min(size, their_size));
+    memcpy(theirs, &their_size, sizeof(their_size));
+    return 0;
+}

@@ -1,0 +1,43 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The library's version, and its statuses in words. */
+#include "viaduct.h"
+
+#include <errno.h>
+#include <string.h>
+
+const char *vd_version(void)
+{
+    return VD_VERSION;
+}
+
+const char *vd_strerror(int status)
+{
+    static const char *const meanings[] = {
+        [0] = "success",
+        [EAGAIN] = "the peer or the completion queue is behind; poll and try again",
+        [EMSGSIZE] = "the message is too long",
+        [EACCES] = "access was refused: wrong key, range or rights",
+        [ENOBUFS] = "no receive was posted",
+        [EFAULT] = "the receive refused the message",
+        [ECANCELED] = "the operation was cancelled",
+        [ESHUTDOWN] = "the peer closed the connection",
+        [ECONNRESET] = "the peer died or aborted the connection",
+        [ETIMEDOUT] = "timed out waiting for the peer",
+        [ECONNABORTED] = "another operation's failure broke the connection",
+        [EPROTO] = "the peer broke the protocol",
+        [ECONNREFUSED] = "connection refused: nobody listens at the address",
+        [ENXIO] = "nobody waits on the discriminator",
+        [EPERM] = "the connection was rejected",
+        [EKEYREJECTED] = "the secrets differ, or only one side has one",
+        [ENOKEY] = "the secret is empty or longer than 4,096 bytes",
+        [EPROTOTYPE] = "the connection's attributes differ between its ends",
+        [ENOMSG] = "no such message has arrived",
+        [E2BIG] = "an option is newer than this library",
+        [EMFILE] = "too many open files; see ulimit -n",
+    };
+    const unsigned code = status < 0 ? 0U - (unsigned)status : (unsigned)status;
+    if (code < sizeof(meanings) / sizeof(meanings[0]) && meanings[code])
+        return meanings[code];
+    const char *text = strerrordesc_np((int)code);
+    return text ? text : "unknown error";
+}

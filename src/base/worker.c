@@ -1,0 +1,148 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Creating and destroying a worker. */
+#include "base/fd.h"
+#include "base/log.h"
+#include "base/progress.h"
+
+#include <errno.h>
+#include <sodium.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define DEFAULT_TIMEOUT_MS 10000
+#define SECRET_MAX 4096
+
+static int set_secret(struct vd_worker *worker, const void *secret, size_t len)
+{
+    if (len == 0 || len > SECRET_MAX)
+        return -ENOKEY;
+    crypto_generichash(worker->secret, sizeof(worker->secret), secret, len, NULL, 0);
+    worker->has_secret = true;
+    return 0;
+}
+
+static int read_secret(struct vd_worker *worker, const char *path)
+{
+    static const uint8_t byte_order_mark[] = {0xef, 0xbb, 0xbf}; /* which editors add unseen, like the line end */
+    uint8_t secret[2 * SECRET_MAX];
+    FILE *file = fopen(path, "rbe");
+    if (!file)
+        return -errno;
+    size_t len = fread(secret, 1, sizeof(secret), file);
+    int status = ferror(file) ? -errno : 0;
+    fclose(file);
+    while (len > 0 && (secret[len - 1] == '\n' || secret[len - 1] == '\r'))
+        len--;
+    const size_t mark = sizeof(byte_order_mark);
+    const size_t start = len >= mark && memcmp(secret, byte_order_mark, mark) == 0 ? mark : 0;
+    if (status == 0)
+        status = set_secret(worker, secret + start, len - start);
+    sodium_memzero(secret, sizeof(secret));
+    return status;
+}
+
+static int configure(struct vd_worker *worker, const struct vd_worker_opts *opts)
+{
+    if (opts->flags & ~(VD_WORKER_SHARED | VD_WORKER_AUTO) || (opts->secret && opts->secret_file) ||
+        (!opts->secret && opts->secret_len > 0))
+        return -EINVAL;
+    if (vd_settings_read(&worker->settings, worker->error) != 0) {
+        VD_LOG(VD_LOG_ERROR, "%s", worker->error);
+        return -EINVAL;
+    }
+    worker->flags = opts->flags & VD_WORKER_AUTO ? opts->flags | VD_WORKER_SHARED : opts->flags;
+    worker->timeout_ms = opts->timeout_ms ? opts->timeout_ms : DEFAULT_TIMEOUT_MS;
+    worker->fork_count = vd_fork_count();
+    if (opts->secret)
+        return set_secret(worker, opts->secret, opts->secret_len);
+    const char *path = opts->secret_file ? opts->secret_file : worker->settings.secret_file;
+    return path ? read_secret(worker, path) : 0;
+}
+
+static void free_worker(struct vd_worker *worker)
+{
+    vd_threads_close(worker);
+    vd_loop_close(worker);
+    sodium_memzero(worker->secret, sizeof(worker->secret));
+    free(worker);
+}
+
+int vd_worker_create(const struct vd_worker_opts *opts, struct vd_worker **out)
+{
+    struct vd_worker_opts ours;
+    int status = vd_opts_copy(&ours, sizeof(ours), opts);
+    if (status != 0)
+        return status;
+    struct vd_worker *worker = sodium_init() < 0 ? NULL : calloc(1, sizeof(*worker));
+    if (!worker)
+        return -ENOMEM;
+    vd_barrier_usable(); /* registering takes milliseconds once the process has threads */
+    vd_queue_init(&worker->queue);
+    status = vd_loop_open(worker);
+    if (status == 0)
+        status = configure(worker, &ours);
+    if (status == 0 && worker->flags & VD_WORKER_SHARED)
+        status = vd_threads_open(worker, &ours);
+    if (status == 0)
+        *out = worker;
+    else
+        free_worker(worker);
+    return status;
+}
+
+static bool layers_are_done(void *arg)
+{
+    struct vd_worker *worker = arg;
+    vd_queue_clear(&worker->queue);
+    for (size_t i = 0; i < VD_LAYER_COUNT; i++)
+        if (worker->layers[i] && worker->layers[i]->busy(worker->layers[i]))
+            return false;
+    return true;
+}
+
+static void settle(struct vd_worker *worker)
+{
+    while (!vd_list_empty(&worker->tasks))
+        vd_loop_run_tasks(worker);
+    vd_queue_clear(&worker->queue);
+}
+
+void vd_worker_destroy(struct vd_worker *worker)
+{
+    if (!worker || worker->fork_count != vd_fork_count()) /* a child's exit handlers must leave the parent's alone */
+        return;
+    vd_threads_stop(worker);
+    vd_worker_enter(worker);
+    for (size_t i = 0; i < VD_LAYER_COUNT; i++)
+        if (worker->layers[i])
+            worker->layers[i]->shutdown(worker->layers[i]);
+    vd_worker_run_until(worker, layers_are_done, worker, vd_deadline(worker->timeout_ms));
+    for (size_t i = 0; i < VD_LAYER_COUNT; i++) {
+        vd_queue_clear(&worker->queue);
+        if (worker->layers[i])
+            worker->layers[i]->destroy(worker->layers[i]);
+        worker->layers[i] = NULL;
+        settle(worker);
+    }
+    vd_worker_leave(worker);
+    free_worker(worker);
+}
+
+int vd_worker_fail(struct vd_worker *worker, int status, const char *format, ...)
+{
+    char text[VD_ERROR_MAX]; /* an argument may be the last cause */
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof(text), format, args);
+    va_end(args);
+    memcpy(worker->error, text, strlen(text) + 1);
+    VD_LOG(VD_LOG_DEBUG, "%s", text);
+    return status;
+}
+
+const char *vd_worker_error(struct vd_worker *worker)
+{
+    return worker->error;
+}

@@ -1,0 +1,70 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Listening sockets, and the choice of a port. */
+#include "base/fd.h"
+#include "base/log.h"
+#include "link/driver.h"
+
+#include <errno.h>
+#include <sodium.h>
+
+#define REST_MS 50
+
+static void ready(struct vd_watch *watch, uint32_t events)
+{
+    (void)events;
+    struct vd_acceptor *acceptor = VD_CONTAINER(watch, struct vd_acceptor, watch);
+    const int fd = vd_fd_adopt(accept4(acceptor->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    if (fd >= 0) {
+        acceptor->accepted(acceptor, fd);
+    } else if (fd == -EMFILE || fd == -ENFILE || fd == -ENOMEM || fd == -ENOBUFS) {
+        VD_LOG(VD_LOG_WARN, "cannot accept a connection: %s", vd_strerror(fd));
+        vd_watch_stop(acceptor->worker, watch);
+        vd_timer_start(acceptor->worker, &acceptor->rest, vd_deadline(REST_MS));
+    }
+}
+
+static void resume(struct vd_timer *timer)
+{
+    struct vd_acceptor *acceptor = VD_CONTAINER(timer, struct vd_acceptor, rest);
+    if (vd_watch_start(acceptor->worker, &acceptor->watch, acceptor->fd, EPOLLIN) != 0)
+        vd_timer_start(acceptor->worker, timer, vd_deadline(REST_MS));
+}
+
+int vd_acceptor_start(struct vd_acceptor *acceptor, struct vd_worker *worker, int fd)
+{
+    acceptor->worker = worker;
+    acceptor->fd = fd;
+    acceptor->watch = (struct vd_watch){.ready = ready};
+    acceptor->rest = (struct vd_timer){.fire = resume};
+    const int status = listen(fd, SOMAXCONN) == 0 ? vd_watch_start(worker, &acceptor->watch, fd, EPOLLIN) : -errno;
+    if (status != 0)
+        vd_fd_close(&acceptor->fd);
+    return status;
+}
+
+void vd_acceptor_stop(struct vd_acceptor *acceptor)
+{
+    vd_timer_stop(acceptor->worker, &acceptor->rest);
+    vd_watch_stop(acceptor->worker, &acceptor->watch);
+    vd_fd_close(&acceptor->fd);
+}
+
+int vd_link_bind(struct vd_worker *worker, struct vd_addr *addr, int (*try_bind)(const struct vd_addr *addr, void *arg),
+                 void *arg)
+{
+    const struct vd_settings *settings = &worker->settings;
+    if (vd_addr_port(addr) != 0 || settings->port_min == 0)
+        return try_bind(addr, arg);
+
+    const uint32_t count = settings->port_max - settings->port_min + 1U;
+    const uint32_t start = randombytes_uniform(count); /* so that processes that start together rarely collide */
+    for (uint32_t i = 0; i < count; i++) {
+        vd_addr_set_port(addr, settings->port_min + (start + i) % count);
+        const int status = try_bind(addr, arg);
+        if (status != -EADDRINUSE)
+            return status;
+    }
+    vd_addr_set_port(addr, 0);
+    return vd_worker_fail(worker, -EADDRINUSE, "every port in VIADUCT_PORTS (%u-%u) is in use", settings->port_min,
+                          settings->port_max);
+}
