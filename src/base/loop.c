@@ -102,6 +102,8 @@ static void fire_timers(struct vd_worker *worker)
     for (struct vd_timer *timer; (timer = worker->timers.first) && timer->deadline <= now;) {
         vd_timers_remove(&worker->timers, timer);
         timer->fire(timer);
+        if (worker->threads) /* a timer is no reason to spin, but other threads may wait for what it did */
+            vd_threads_publish(worker);
     }
 }
 

@@ -172,7 +172,6 @@ static bool needs_attention(void *arg)
     const struct shift *shift = arg;
     struct vd_worker *worker = shift->worker;
     struct vd_threads *threads = worker->threads;
-    signal_ready(worker); /* a timer may have queued a completion */
     return program_is_back(shift) || (threads->notify && queued(&worker->queue) > threads->notified);
 }
 
