@@ -1,0 +1,166 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Passing blocks from vd_alloc() to the peer, which maps them for reading, and mapping the peer's. */
+#include "base/fd.h"
+#include "link/shm/shm.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define NOTES_AHEAD_MAX 1024 /* more than the socket can hold */
+
+static struct vd_shm_blocks *blocks_of(struct vd_shm *shm)
+{
+    if (!shm->blocks && (shm->blocks = calloc(1, sizeof(*shm->blocks))))
+        shm->blocks->latest_fd = -1;
+    return shm->blocks;
+}
+
+int vd_shm_export(struct vd_shm *shm, const struct vd_block *block, bool fresh)
+{
+    static const uint8_t note = VD_SHM_NOTE_BLOCK;
+    struct vd_shm_blocks *blocks = blocks_of(shm);
+    if (!blocks)
+        return -ENOMEM;
+    int slot = 0;
+    while (slot < VD_SHM_BLOCKS && blocks->exported[slot] != block->id)
+        slot++;
+    if (slot < VD_SHM_BLOCKS && !fresh)
+        return slot;
+
+    if (atomic_load_explicit(&shm->tx.area->ring_taken, memory_order_relaxed) >= blocks->last_record)
+        blocks->fds_under_way = 0;
+    if (shm->ended || blocks->fds_under_way == VD_SHM_FDS || !vd_shm_has_room(shm))
+        return -EAGAIN;
+    const int status = vd_shm_send_note(shm->fd, &note, sizeof(note), block->fd);
+    if (status != 0)
+        return status;
+    if (slot == VD_SHM_BLOCKS)
+        slot = (int)(blocks->next_slot++ % VD_SHM_BLOCKS);
+    const struct vd_shm_piece piece = {
+        .key = block->id, .addr = (uintptr_t)block->base, .remaining = block->len, .offset = slot};
+    vd_shm_write_piece(shm, VD_SHM_BLOCK, &piece);
+    blocks->exported[slot] = block->id;
+    blocks->fds_under_way++;
+    blocks->last_record = vd_shm_written(shm);
+    return slot;
+}
+
+void vd_shm_stash_fd(struct vd_shm *shm, int fd)
+{
+    struct vd_shm_blocks *blocks = blocks_of(shm);
+    if (blocks && blocks->fd_count < VD_SHM_FDS && !shm->link.isolated) {
+        blocks->fds[blocks->fd_count++] = fd;
+        return;
+    }
+    vd_fd_close(&fd);
+    vd_shm_end(shm, blocks ? -EPROTO : -ENOMEM, "cannot take a block of the peer's memory");
+}
+
+/* The descriptor was sent before its record, so it is in the socket if we have not read it yet. */
+static int next_fd(struct vd_shm *shm)
+{
+    struct vd_shm_blocks *blocks = blocks_of(shm);
+    for (int i = 0; blocks && blocks->fd_count == 0 && i < NOTES_AHEAD_MAX && !shm->ended; i++) {
+        const int type = vd_shm_read_note(shm);
+        if (type <= 0 && type != -ECONNRESET)
+            break;
+    }
+    if (!blocks || blocks->fd_count == 0)
+        return -1;
+    const int fd = blocks->fds[0];
+    memmove(blocks->fds, blocks->fds + 1, --blocks->fd_count * sizeof(fd));
+    return fd;
+}
+
+static void unmap(struct vd_shm_mapping *mapping)
+{
+    if (mapping->base)
+        munmap(mapping->base, mapping->len);
+    *mapping = (struct vd_shm_mapping){0};
+}
+
+void vd_shm_import(struct vd_shm *shm, const struct vd_shm_piece *piece)
+{
+    int fd = piece->offset < VD_SHM_BLOCKS ? next_fd(shm) : -1;
+    if (fd < 0) {
+        vd_shm_end(shm, -EPROTO, "the peer named a block of memory that it did not pass");
+        return;
+    }
+    struct vd_shm_blocks *blocks = shm->blocks;
+    struct vd_shm_mapping *mapping = &blocks->mapped[piece->offset];
+    vd_fd_close(&blocks->latest_fd);
+    blocks->latest_fd = fd;
+    blocks->latest = mapping;
+    if (mapping->base && mapping->id == piece->key)
+        return;
+    unmap(mapping);
+    uint8_t *base = vd_shm_map_sealed(fd, 0, piece->remaining, PROT_READ);
+    if (base)
+        *mapping = (struct vd_shm_mapping){piece->key, base, piece->remaining, piece->addr};
+    else
+        vd_shm_end(shm, -ENOMEM, "cannot map a block of the peer's memory");
+}
+
+static const uint8_t *inside(const struct vd_shm_mapping *mapping, uint64_t offset, uint64_t len)
+{
+    return mapping->base && offset <= mapping->len && len <= mapping->len - offset ? mapping->base + offset : NULL;
+}
+
+const uint8_t *vd_shm_in_slot(const struct vd_shm *shm, uint64_t slot, uint64_t offset, uint64_t len)
+{
+    return shm->blocks && slot < VD_SHM_BLOCKS ? inside(&shm->blocks->mapped[slot], offset, len) : NULL;
+}
+
+const uint8_t *vd_shm_in_block(const struct vd_shm *shm, const struct vd_segment *segment)
+{
+    for (size_t slot = 0; shm->blocks && segment->key != 0 && slot < VD_SHM_BLOCKS; slot++) {
+        const struct vd_shm_mapping *mapping = &shm->blocks->mapped[slot];
+        if (mapping->id == segment->key)
+            return inside(mapping, segment->addr - mapping->owner_addr, segment->len);
+    }
+    return NULL;
+}
+
+int vd_shm_lend(struct vd_link *link, const void *buf, size_t len, struct vd_segment *out)
+{
+    struct vd_block block;
+    if (!vd_block_find(buf, len, &block))
+        return -EOPNOTSUPP;
+    const int slot = vd_shm_export(vd_shm_of(link), &block, true);
+    if (slot < 0)
+        return slot;
+    *out = (struct vd_segment){(uintptr_t)buf, len, block.id};
+    return 0;
+}
+
+/* The user's mapping is one of its own, so that it outlasts the link and the slot. */
+int vd_shm_map(struct vd_link *link, const struct vd_segment *segment, void **out)
+{
+    const struct vd_shm_blocks *blocks = vd_shm_of(link)->blocks;
+    if (!blocks || !blocks->latest || blocks->latest->id != segment->key)
+        return -EPROTO;
+    const uint64_t offset = segment->addr - blocks->latest->owner_addr;
+    const uint64_t lead = offset % getpagesize();
+    if (!inside(blocks->latest, offset, segment->len))
+        return -EPROTO;
+    uint8_t *base = vd_shm_map_sealed(blocks->latest_fd, offset - lead, lead + segment->len, PROT_READ);
+    if (!base)
+        return -ENOMEM;
+    *out = base + lead;
+    return 0;
+}
+
+void vd_shm_free_blocks(struct vd_shm *shm)
+{
+    struct vd_shm_blocks *blocks = shm->blocks;
+    if (!blocks)
+        return;
+    for (size_t slot = 0; slot < VD_SHM_BLOCKS; slot++)
+        unmap(&blocks->mapped[slot]);
+    for (size_t i = 0; i < blocks->fd_count; i++)
+        vd_fd_close(&blocks->fds[i]);
+    vd_fd_close(&blocks->latest_fd);
+    free(blocks);
+}

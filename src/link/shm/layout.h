@@ -1,0 +1,121 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * What two processes share: each makes one area, for what it sends, and maps the other's. docs/protocol.md describes
+ * it. Either side can rewrite any of it at any time, so each field is read once and checked.
+ */
+#ifndef VD_LINK_SHM_LAYOUT_H
+#define VD_LINK_SHM_LAYOUT_H
+
+#include "base/compiler.h"
+
+#include <assert.h>
+#include <stdatomic.h>
+#include <sys/uio.h>
+
+#define VD_SHM_VERSION 1
+#define VD_SHM_RING (32 * VD_KIB)
+#define VD_SHM_BULK (512 * VD_KIB)
+#define VD_SHM_TICKETS 48
+#define VD_SHM_BLOCKS 64 /* of the peer's that are mapped at once */
+#define VD_SHM_READS 64  /* outstanding in each direction */
+#define VD_SHM_FDS 16    /* on their way ahead of their records */
+#define VD_SHM_APART 128 /* processors fetch cache lines in pairs */
+
+/* The first byte of each message on the socket. */
+enum vd_shm_note {
+    VD_SHM_NOTE_BELL = 1, /* look at the ring */
+    VD_SHM_NOTE_MESSAGE,  /* a message, before there is a ring */
+    VD_SHM_NOTE_AREA,     /* struct vd_shm_hello, with the area's memfd */
+    VD_SHM_NOTE_BLOCK,    /* a memfd, for the next VD_SHM_BLOCK record */
+    VD_SHM_NOTE_REFUSED,  /* the listener does not admit this user */
+};
+
+#define VD_SHM_HELLO_ISOLATED 1U
+#define VD_SHM_HELLO_BARRIER 2U /* membarrier() reaches this process */
+
+struct vd_shm_hello {
+    uint8_t note;
+    uint8_t version;
+    uint8_t flags;
+    uint8_t reserved[5];
+    uint64_t nonce_addr; /* reading `nonce` there proves that a process id is this peer's */
+    uint64_t nonce[2];
+};
+
+enum vd_shm_state { VD_SHM_OPEN, VD_SHM_CLOSED, VD_SHM_ABORTED, VD_SHM_REFUSED };
+
+/* The reader's bell. While it is 0 the writer needs no fence, which is worth up to three times the message rate. */
+#define VD_SHM_BELL_FENCE 1U /* fence, then look again */
+#define VD_SHM_BELL_DATA 2U  /* ring for a new record */
+#define VD_SHM_BELL_SPACE 4U /* ring when the reader's own records have been taken */
+
+struct vd_shm_area {
+    /* Written by the reader after each batch; read by the writer only when it is short of space. */
+    _Alignas(VD_SHM_APART) _Atomic uint64_t ring_taken;
+    _Atomic uint64_t bulk_taken;
+    /* Rarely written, so both sides keep this line in their caches. */
+    _Alignas(VD_SHM_APART) _Atomic uint32_t bell;
+    _Atomic uint32_t state; /* the writer's */
+    /* The peer names here where in the area's maker it is about to write, so that the maker can take that back. */
+    _Alignas(VD_SHM_APART) struct {
+        _Atomic uint64_t addr, len; /* the kernel reads these as a struct iovec */
+        _Atomic uint32_t busy;
+    } guard;
+    /* One for each shared copy into the maker's memory: chunks claimed from the front (low half) and the back. */
+    _Alignas(VD_SHM_APART) struct {
+        _Alignas(VD_CACHE_LINE) _Atomic uint64_t claims;
+    } tickets[VD_SHM_TICKETS];
+    _Alignas(4096) uint8_t ring[VD_SHM_RING];
+    uint8_t bulk[VD_SHM_BULK]; /* its pages exist only once they are used */
+};
+
+static_assert(offsetof(struct vd_shm_area, ring) == 4096, "the area's header is one page");
+static_assert(sizeof(struct iovec) == 2 * sizeof(uint64_t), "the guard is an iovec");
+
+/*
+ * A record starts with one word: its kind in the high half and a length in the low. The writer stores it last, and has
+ * zeroed the next record's by then, so the reader waits on the very line that holds a small message.
+ */
+#define VD_SHM_WORD 8
+
+enum vd_shm_kind {
+    VD_SHM_MESSAGE = 1, /* a whole message follows */
+    VD_SHM_WRAP,        /* go on at the start of the ring */
+    /* The rest are followed by struct vd_shm_piece. */
+    VD_SHM_SEND,
+    VD_SHM_WRITE,
+    VD_SHM_READ,
+    VD_SHM_RESPONSE,
+    VD_SHM_BLOCK, /* `key` is its id, `addr` its address in its owner, `remaining` its size, and `offset` its slot */
+};
+
+enum vd_shm_place { VD_SHM_INLINE, VD_SHM_IN_BULK, VD_SHM_IN_BLOCK /* plus the slot */ };
+
+struct vd_shm_piece {
+    uint32_t key;
+    uint32_t place; /* of the payload; if inline, it follows and counts in the record's length */
+    uint64_t addr;
+    uint64_t remaining; /* of the operation, this piece included */
+    uint32_t len;
+    uint32_t reserved;
+    uint64_t offset; /* in the block, or the count of bulk bytes before it */
+};
+
+static inline uint64_t vd_shm_word(enum vd_shm_kind kind, size_t len)
+{
+    return (uint64_t)kind << 32 | len;
+}
+
+/* Two of the smallest records share a cache line; any other ends with its line, so that the next starts one. */
+static inline uint8_t *vd_shm_record_end(const uint8_t *record, size_t len)
+{
+    const uintptr_t unit = len <= VD_CACHE_LINE / 2 - VD_SHM_WORD ? VD_CACHE_LINE / 2 : VD_CACHE_LINE;
+    return (uint8_t *)vd_round_up((uintptr_t)record + VD_SHM_WORD + len, unit);
+}
+
+static inline _Atomic uint64_t *vd_shm_word_at(uint8_t *record)
+{
+    return (_Atomic uint64_t *)(void *)record;
+}
+
+#endif

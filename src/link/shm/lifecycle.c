@@ -1,0 +1,240 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A shared-memory link from its socket to its end: activation, close and teardown. */
+#include "base/fd.h"
+#include "link/shm/shm.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sodium.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#define DEFAULT_MAX_RECV (2 * VD_MIB)
+
+static void stop_as(struct vd_shm *shm, enum vd_shm_state state)
+{
+    struct vd_worker *worker = shm->link.worker;
+    vd_task_cancel(&shm->task);
+    if (shm->ended)
+        return;
+    shm->ended = shm->link.enough = true;
+    shm->tx.waiting = false;
+    vd_shm_shut_fast_path(shm);
+    vd_poller_stop(worker, &shm->poller);
+    vd_watch_stop(worker, &shm->watch);
+    vd_timer_stop(worker, &shm->timer);
+    if (shm->tx.area) {
+        atomic_store(&shm->tx.area->state, state);
+        vd_shm_revoke(shm);
+    }
+    shutdown(shm->fd, SHUT_RDWR); /* a child in the middle of starting a program may hold a copy */
+    vd_fd_close(&shm->fd);
+    vd_fd_close(&shm->process.pidfd);
+}
+
+static void report_end(struct vd_task *task)
+{
+    struct vd_shm *shm = VD_CONTAINER(task, struct vd_shm, task);
+    shm->link.handler->closed(&shm->link, &shm->end);
+}
+
+void vd_shm_end(struct vd_shm *shm, int status, const char *text)
+{
+    if (shm->ended)
+        return;
+    stop_as(shm, status == 0 ? VD_SHM_CLOSED : shm->end.refused ? VD_SHM_REFUSED : VD_SHM_ABORTED);
+    shm->end.status = status;
+    snprintf(shm->end.text, sizeof(shm->end.text), "%s", text);
+    vd_task_init(&shm->task, report_end);
+    vd_task_queue(shm->link.worker, &shm->task);
+}
+
+void vd_shm_refuse(struct vd_shm *shm, unsigned right)
+{
+    shm->end.refused = right;
+    vd_shm_end(shm, -EACCES, "we refused the peer's put or get: wrong key, range or rights");
+}
+
+void vd_shm_try_close(struct vd_shm *shm)
+{
+    const struct vd_shm_tx *tx = &shm->tx;
+    if (shm->closing && vd_list_empty(&tx->ops) && vd_list_empty(&tx->lent) && tx->response_count == 0)
+        vd_shm_end(shm, 0, "");
+}
+
+static void close_timed_out(struct vd_timer *timer)
+{
+    vd_shm_end(VD_CONTAINER(timer, struct vd_shm, timer), -ETIMEDOUT, "the peer did not take what was left to send");
+}
+
+static void close_link(struct vd_link *link)
+{
+    struct vd_shm *shm = vd_shm_of(link);
+    if (shm->ended || shm->closing)
+        return;
+    shm->closing = true;
+    shm->timer.fire = close_timed_out;
+    vd_timer_start(link->worker, &shm->timer, vd_deadline(shm->timeout_ms));
+    vd_shm_try_close(shm);
+}
+
+static void stop_link(struct vd_link *link)
+{
+    stop_as(vd_shm_of(link), VD_SHM_ABORTED);
+}
+
+static void free_link(struct vd_link *link)
+{
+    struct vd_shm *shm = vd_shm_of(link);
+    if (shm->tx.area)
+        munmap(shm->tx.area, sizeof(*shm->tx.area));
+    if (shm->rx.area)
+        munmap(shm->rx.area, sizeof(*shm->rx.area));
+    vd_shm_free_blocks(shm);
+    free(shm->tx.responses);
+    free(shm->bootstrap);
+    free(shm->dial);
+    free(shm);
+}
+
+void *vd_shm_map_sealed(int fd, uint64_t offset, uint64_t len, int protection)
+{
+    struct stat file;
+    struct statfs system;
+    const int seals = fcntl(fd, F_GET_SEALS);
+    /* Touching a page beyond the end, or a huge page that cannot be had, would raise SIGBUS. */
+    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &file) != 0 || len > (uint64_t)file.st_size ||
+        offset > (uint64_t)file.st_size - len || fstatfs(fd, &system) != 0 || system.f_type != TMPFS_MAGIC)
+        return NULL;
+    void *base = mmap(NULL, len, protection, MAP_SHARED, fd, (off_t)offset);
+    if (base == MAP_FAILED)
+        return NULL;
+    madvise(base, len, MADV_DONTFORK);
+    return base;
+}
+
+static void isolate(struct vd_link *link)
+{
+    link->isolated = true;
+    link->direct = NULL;
+}
+
+void vd_shm_map_area(struct vd_shm *shm, int fd)
+{
+    if (shm->theirs.version == VD_SHM_VERSION)
+        shm->rx.area = vd_shm_map_sealed(fd, 0, sizeof(*shm->rx.area), PROT_READ | PROT_WRITE);
+    vd_fd_close(&fd);
+    if (!shm->rx.area) {
+        vd_shm_end(shm, -EPROTO, "the peer's shared memory cannot be mapped, or is of another version");
+        return;
+    }
+    if (shm->theirs.flags & VD_SHM_HELLO_ISOLATED)
+        isolate(&shm->link);
+    shm->rx.at = shm->rx.area->ring;
+    vd_poller_start(shm->link.worker, &shm->poller);
+}
+
+static const struct vd_link_ops ring_ops = {
+    .reserve = vd_shm_reserve,
+    .commit = vd_shm_commit,
+    .post = vd_shm_post,
+    .expose = vd_window_expose,
+    .withdraw = vd_window_withdraw,
+    .close = close_link,
+    .stop = stop_link,
+    .free = free_link,
+};
+
+static int create_area(struct vd_shm *shm)
+{
+    int fd = vd_memfd_create("viaduct-ring", sizeof(*shm->tx.area));
+    if (fd < 0)
+        return fd;
+    shm->tx.area = vd_shm_map_sealed(fd, 0, sizeof(*shm->tx.area), PROT_READ | PROT_WRITE);
+    int status = -ENOMEM;
+    if (shm->tx.area) {
+        shm->tx.area->bell = VD_SHM_BELL_FENCE;
+        status = vd_shm_send_note(shm->fd, &shm->ours, sizeof(shm->ours), fd);
+    }
+    vd_fd_close(&fd);
+    return status == -EPIPE || status == -ECONNRESET || status == -EBADF ? 0 : status; /* `closed` reports these */
+}
+
+static int activate(struct vd_link *link, bool isolated)
+{
+    struct vd_shm *shm = vd_shm_of(link);
+    struct vd_shm_hello *hello = &shm->ours;
+    *hello = (struct vd_shm_hello){.note = VD_SHM_NOTE_AREA, .version = VD_SHM_VERSION};
+    hello->flags = vd_barrier_usable() ? VD_SHM_HELLO_BARRIER : 0;
+    if (isolated || link->isolated) {
+        isolate(link);
+        hello->flags |= VD_SHM_HELLO_ISOLATED;
+    } else {
+        link->direct = &vd_shm_direct;
+        hello->nonce_addr = (uintptr_t)hello->nonce;
+        randombytes_buf(hello->nonce, sizeof(hello->nonce));
+    }
+    const int status = create_area(shm);
+    if (status != 0)
+        return vd_worker_fail(link->worker, status, "cannot set up shared memory: %s", vd_strerror(status));
+    free(shm->bootstrap);
+    shm->bootstrap = NULL;
+    link->ops = &ring_ops;
+    link->next = shm->tx.area->ring + VD_SHM_WORD;
+    return 0;
+}
+
+static void *reserve_note(struct vd_link *link, size_t len)
+{
+    (void)len;
+    return vd_shm_of(link)->bootstrap + 1;
+}
+
+static void commit_note(struct vd_link *link, size_t len, bool urgent)
+{
+    (void)urgent;
+    struct vd_shm *shm = vd_shm_of(link);
+    shm->bootstrap[0] = VD_SHM_NOTE_MESSAGE;
+    if (vd_shm_send_note(shm->fd, shm->bootstrap, 1 + len, -1) == -EAGAIN)
+        vd_shm_end(shm, -EPROTO, "the peer does not read what it asks for");
+}
+
+static const struct vd_link_ops bootstrap_ops = {
+    .activate = activate,
+    .reserve = reserve_note,
+    .commit = commit_note,
+    .close = close_link,
+    .stop = stop_link,
+    .free = free_link,
+};
+
+struct vd_shm *vd_shm_create(struct vd_worker *worker, int fd, const struct vd_link_opts *opts)
+{
+    struct vd_shm *shm = calloc(1, sizeof(*shm));
+    uint8_t *bootstrap = malloc(1 + VD_LINK_BOOTSTRAP_MAX);
+    if (!shm || !bootstrap) {
+        free(shm);
+        free(bootstrap);
+        vd_fd_close(&fd);
+        return NULL;
+    }
+    vd_link_init(&shm->link, worker, VD_LINK_SHM, &bootstrap_ops);
+    shm->link.max_reserve = VD_SHM_MAX_RESERVE;
+    shm->link.max_eager = VD_SHM_MAX_EAGER;
+    shm->link.max_recv = opts->max_recv ? opts->max_recv : DEFAULT_MAX_RECV;
+    shm->poller = (struct vd_poller){.poll = vd_shm_poll, .doze = vd_shm_doze, .rouse = vd_shm_rouse, .cost = 1};
+    shm->fd = fd;
+    shm->process.pidfd = -1;
+    shm->timeout_ms = opts->timeout_ms;
+    shm->bootstrap = bootstrap;
+    vd_list_init(&shm->poller.node);
+    vd_list_init(&shm->tx.ops);
+    vd_list_init(&shm->tx.lent);
+    vd_list_init(&shm->tx.reads);
+    vd_task_init(&shm->task, report_end);
+    return shm;
+}

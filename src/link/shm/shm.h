@@ -1,0 +1,183 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The shared-memory link: one side's private state, and what its files call in each other. */
+#ifndef VD_LINK_SHM_SHM_H
+#define VD_LINK_SHM_SHM_H
+
+#include "link/driver.h"
+#include "link/shm/layout.h"
+
+#include <sys/types.h>
+
+#define VD_SHM_MAX_RESERVE 2048
+#define VD_SHM_MAX_EAGER (256 * VD_KIB)
+
+struct vd_shm_read {
+    uint32_t key;
+    uint64_t addr, remaining;
+};
+
+struct vd_shm_tx {
+    struct vd_shm_area *area; /* ours; NULL until the link is activated */
+    uint8_t *stop;            /* records may reach this far without a look at the reader's progress */
+    uint64_t lap;             /* ring bytes before the start of this lap */
+    uint64_t bulk_used, bulk_taken;
+    bool waiting;         /* for the reader to take records */
+    bool wants_writable;  /* a reserve has failed */
+    struct vd_node ops;   /* not yet all in the ring */
+    struct vd_node lent;  /* in the ring, but the reader copies from their blocks, or they are behind such an op */
+    struct vd_node reads; /* await their response */
+    unsigned read_count;
+    struct vd_shm_read *responses; /* a circular queue, made on first use */
+    unsigned response_first, response_count;
+};
+
+struct vd_shm_rx {
+    struct vd_shm_area *area; /* the peer's; NULL until it has arrived */
+    uint8_t *at;
+    uint64_t lap;
+    uint64_t send_left, send_len; /* of the message whose rest goes to the sink */
+    unsigned fenced_batches;      /* to go before the bell stops asking for fences */
+};
+
+struct vd_shm_mapping {
+    uint32_t id;
+    uint8_t *base;
+    uint64_t len, owner_addr;
+};
+
+/* Made when the first block passes either way. */
+struct vd_shm_blocks {
+    uint32_t exported[VD_SHM_BLOCKS];
+    unsigned next_slot;
+    unsigned fds_under_way;
+    uint64_t last_record; /* ring position behind the latest export */
+    struct vd_shm_mapping mapped[VD_SHM_BLOCKS];
+    int fds[VD_SHM_FDS];
+    unsigned fd_count;
+    struct vd_shm_mapping *latest; /* whose descriptor is kept, for vd_map() */
+    int latest_fd;
+};
+
+enum vd_shm_reach { VD_SHM_UNTRIED, VD_SHM_REACHABLE, VD_SHM_UNREACHABLE };
+
+/* The peer's process, for process_vm_readv() and process_vm_writev(). */
+struct vd_shm_process {
+    pid_t pid; /* from the kernel; 0 if it is outside our namespace */
+    int pidfd;
+    enum vd_shm_reach reach;
+    unsigned seen_alive; /* in this round of progress */
+    uint64_t tickets;    /* a bit for each of ours in use */
+};
+
+struct vd_shm {
+    struct vd_link link;
+    struct vd_poller poller;
+    struct vd_shm_tx tx;
+    struct vd_shm_rx rx;
+    bool closing, ended;
+    int fd;
+    struct vd_watch watch;
+    struct vd_timer timer;
+    struct vd_task task; /* makes the upcalls that a downcall may not */
+    uint32_t timeout_ms;
+    struct vd_shm_hello ours, theirs;
+    struct vd_shm_process process;
+    struct vd_shm_blocks *blocks;
+    struct vd_shm_dial *dial; /* while connecting */
+    uint8_t *bootstrap;       /* the reserved message, until there is a ring */
+    struct vd_link_end end;
+};
+
+static inline struct vd_shm *vd_shm_of(struct vd_link *link)
+{
+    return VD_CONTAINER(link, struct vd_shm, link);
+}
+
+/* lifecycle.c */
+/* Takes over @fd, even on failure. */
+struct vd_shm *vd_shm_create(struct vd_worker *worker, int fd, const struct vd_link_opts *opts);
+/* Ends the link now and reports that from a task. */
+void vd_shm_end(struct vd_shm *shm, int status, const char *text);
+void vd_shm_refuse(struct vd_shm *shm, unsigned right);
+/* Finishes a close if nothing is left to send. */
+void vd_shm_try_close(struct vd_shm *shm);
+/* Takes over @fd. */
+void vd_shm_map_area(struct vd_shm *shm, int fd);
+/* Returns a mapping of a peer's memfd that it cannot shrink under us, or NULL. */
+void *vd_shm_map_sealed(int fd, uint64_t offset, uint64_t len, int protection);
+
+/* notes.c */
+int vd_shm_watch_socket(struct vd_shm *shm);
+/* Passes @fd too, unless it is negative. */
+int vd_shm_send_note(int socket, const void *note, size_t len, int fd);
+/* Handles one note. Returns its type, 0 at the end of the stream, or an error such as -EAGAIN. */
+int vd_shm_read_note(struct vd_shm *shm);
+void vd_shm_ring(struct vd_shm *shm, uint32_t reason);
+
+/* Call after a store that the peer may be asleep for. */
+static inline void vd_shm_notify(struct vd_shm *shm, uint32_t reason)
+{
+    atomic_signal_fence(memory_order_seq_cst); /* the sleeper's membarrier() makes this a full fence */
+    if (VD_UNLIKELY(atomic_load_explicit(&shm->tx.area->bell, memory_order_relaxed)))
+        vd_shm_ring(shm, reason);
+}
+
+/* tx.c */
+void *vd_shm_reserve(struct vd_link *link, size_t len);
+void vd_shm_commit(struct vd_link *link, size_t len, bool urgent);
+bool vd_shm_post(struct vd_link *link, struct vd_link_op *op);
+/* Sends what has waited for space. Returns whether it got anywhere. */
+bool vd_shm_resume(struct vd_shm *shm);
+/* Whether a piece with no inline payload would fit. If so it may be written, ahead of ops that wait. */
+bool vd_shm_has_room(struct vd_shm *shm);
+void vd_shm_write_piece(struct vd_shm *shm, enum vd_shm_kind kind, const struct vd_shm_piece *piece);
+void vd_shm_queue_response(struct vd_shm *shm, const struct vd_shm_piece *request);
+
+static inline uint64_t vd_shm_written(const struct vd_shm *shm)
+{
+    return shm->tx.lap + (uint64_t)(shm->link.next - VD_SHM_WORD - shm->tx.area->ring);
+}
+
+/* Sends the next reserve down the slow path. */
+static inline void vd_shm_shut_fast_path(struct vd_shm *shm)
+{
+    shm->link.room = 0;
+    shm->tx.stop = NULL;
+}
+
+/* rx.c */
+bool vd_shm_poll(struct vd_poller *poller);
+enum vd_doze vd_shm_doze(struct vd_poller *poller);
+void vd_shm_rouse(struct vd_poller *poller);
+/* Delivers all that is in the ring. */
+void vd_shm_drain(struct vd_shm *shm);
+
+/* blocks.c */
+/* Returns the slot in which the peer maps @block, or an error. With @fresh it is passed anew even if it has one. */
+int vd_shm_export(struct vd_shm *shm, const struct vd_block *block, bool fresh);
+/* Takes over @fd. */
+void vd_shm_stash_fd(struct vd_shm *shm, int fd);
+void vd_shm_import(struct vd_shm *shm, const struct vd_shm_piece *piece);
+/* Return our view of memory in the peer's blocks, or NULL. */
+const uint8_t *vd_shm_in_slot(const struct vd_shm *shm, uint64_t slot, uint64_t offset, uint64_t len);
+const uint8_t *vd_shm_in_block(const struct vd_shm *shm, const struct vd_segment *segment);
+int vd_shm_lend(struct vd_link *link, const void *buf, size_t len, struct vd_segment *out);
+int vd_shm_map(struct vd_link *link, const struct vd_segment *segment, void **out);
+void vd_shm_free_blocks(struct vd_shm *shm);
+
+/* direct.c */
+extern const struct vd_link_direct vd_shm_direct;
+/* Call once our state has left VD_SHM_OPEN. On return the peer writes no more into this process. */
+void vd_shm_revoke(struct vd_shm *shm);
+
+/* Whether what we have just copied from the peer's own buffers was still the peer's to give. */
+static inline bool vd_shm_peer_open(const struct vd_shm *shm)
+{
+    atomic_thread_fence(memory_order_acquire);
+    return atomic_load_explicit(&shm->rx.area->state, memory_order_relaxed) == VD_SHM_OPEN;
+}
+
+/* features.c */
+void vd_shm_features(vd_feature_fn *report, void *arg);
+
+#endif
