@@ -12,7 +12,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-struct entry {
+struct allocation {
     struct vd_block block;
     unsigned fork_count; /* a child shares the pages, but has no descriptor and must leave them whole */
 };
@@ -47,10 +47,10 @@ static int compare(const void *left, const void *right)
     return (uintptr_t)b->base + b->len <= (uintptr_t)a->base;
 }
 
-static struct entry *find(const void *byte)
+static struct allocation *find(const void *byte)
 {
     const struct vd_block wanted = {.base = (uint8_t *)byte, .len = 1};
-    struct entry **found = tfind(&wanted, &tree, compare);
+    struct allocation **found = tfind(&wanted, &tree, compare);
     return found ? *found : NULL;
 }
 
@@ -65,7 +65,7 @@ int vd_memfd_create(const char *name, size_t len)
     return -ENOMEM;
 }
 
-static bool insert(struct entry *entry)
+static bool insert(struct allocation *entry)
 {
     take_lock();
     entry->block.id = last_id + 1;
@@ -87,9 +87,9 @@ int vd_alloc(size_t len, void **out)
     if (fd < 0)
         return fd;
     void *base = mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    struct entry *entry = base == MAP_FAILED ? NULL : malloc(sizeof(*entry));
+    struct allocation *entry = base == MAP_FAILED ? NULL : malloc(sizeof(*entry));
     if (entry) {
-        *entry = (struct entry){{.base = base, .len = len, .fd = fd}, vd_fork_count()};
+        *entry = (struct allocation){{.base = base, .len = len, .fd = fd}, vd_fork_count()};
         if (insert(entry)) {
             *out = base;
             return 0;
@@ -105,7 +105,7 @@ int vd_alloc(size_t len, void **out)
 void vd_free(void *block)
 {
     take_lock();
-    struct entry *entry = block ? find(block) : NULL;
+    struct allocation *entry = block ? find(block) : NULL;
     if (entry) {
         tdelete(entry, &tree, compare);
         count--;
@@ -127,7 +127,7 @@ bool vd_block_find(const void *buf, size_t len, struct vd_block *out)
     if (atomic_load_explicit(&count, memory_order_relaxed) == 0)
         return false;
     take_lock();
-    const struct entry *entry = find(buf);
+    const struct allocation *entry = find(buf);
     const bool found = entry && entry->fork_count == vd_fork_count() &&
                        len <= entry->block.len - (size_t)((const uint8_t *)buf - entry->block.base);
     if (found)
