@@ -9,6 +9,7 @@
 
 #define RETRIES 7 /* the most that InfiniBand allows; for a missing receive it means for ever */
 #define DEPTHS_LEN 8
+#define GREETING_LEN 16 /* the twin's mark, then the key and address of its beacon, or zeros */
 
 /* Private data: two cards that both run this code know each other by the first, and the second explains a refusal. */
 static const char twin_mark[4] = {'V', 'D', 'R', 'C'};
@@ -31,7 +32,7 @@ struct event {
     struct rdma_cm_id *id;
     uint8_t reads_in, reads_out; /* the most that the peer has use for, as seen from here */
     uint8_t private_len;
-    uint8_t private_data[DEPTHS_LEN];
+    uint8_t private_data[GREETING_LEN];
 };
 
 /* Returns 0, -EAGAIN or an error. */
@@ -59,17 +60,28 @@ static bool has_mark(const struct event *event, const char mark[4])
     return memcmp(event->private_data, mark, 4) == 0;
 }
 
+static void read_greeting(struct vd_verbs_link *link, const struct event *event)
+{
+    link->peer_is_twin = !link->opts.depths_in_private && has_mark(event, twin_mark);
+    if (link->peer_is_twin && link->iwarp)
+        link->peer_beacon = (struct vd_segment){.key = vd_load_be32(event->private_data + 4),
+                                                .addr = vd_load_be64(event->private_data + 8)};
+}
+
 /* Only iWARP needs the depths repeated (MS-SMBD appendix A); the order and byte order are Linux's. */
 static struct rdma_conn_param conn_param(const struct vd_verbs_link *link, bool mark, bool depths,
-                                         uint8_t room[DEPTHS_LEN])
+                                         uint8_t room[GREETING_LEN])
 {
     struct rdma_conn_param param = {.responder_resources = link->opts.reads_in,
                                     .initiator_depth = link->opts.reads_out,
                                     .retry_count = RETRIES,
                                     .rnr_retry_count = RETRIES};
     if (mark) {
-        param.private_data = twin_mark;
-        param.private_data_len = sizeof(twin_mark);
+        memcpy(room, twin_mark, sizeof(twin_mark));
+        vd_store_be32(room + 4, link->beacon_mr ? link->beacon_mr->rkey : 0);
+        vd_store_be64(room + 8, link->beacon_mr ? (uintptr_t)link->beacon_mr->addr : 0);
+        param.private_data = room;
+        param.private_data_len = GREETING_LEN;
     } else if (depths && link->iwarp) {
         vd_store_be32(room, link->opts.reads_in);
         vd_store_be32(room + 4, link->opts.reads_out);
@@ -117,7 +129,7 @@ static void send_request(struct vd_verbs_link *link)
         vd_verbs_break(link, status, "%s", link->link.worker->error);
         return;
     }
-    uint8_t room[DEPTHS_LEN];
+    uint8_t room[GREETING_LEN];
     struct rdma_conn_param param = conn_param(link, !link->opts.depths_in_private, true, room);
     link->state = VD_VERBS_AWAIT_PEER;
     if (link->opts.patient)
@@ -137,7 +149,7 @@ static void established(struct vd_verbs_link *link, const struct event *event)
         vd_list_remove(&link->pending);
         listener->accepted(listener, &link->link);
     } else {
-        link->peer_is_twin = has_mark(event, twin_mark);
+        read_greeting(link, event);
         link->link.handler->connected(&link->link);
     }
 }
@@ -237,13 +249,13 @@ static int accept_request(struct vd_verbs_link *link, const struct event *reques
     const int status = vd_verbs_equip(link);
     if (status != 0)
         return status;
-    link->peer_is_twin = !link->opts.depths_in_private && has_mark(request, twin_mark);
+    read_greeting(link, request);
     link->opts.reads_out = vd_min(link->opts.reads_out, request->reads_out);
     /* InfiniBand forbids offering more than was asked for. On iWARP 0 may only mean that nothing was said. */
     if (!link->iwarp)
         link->opts.reads_in = vd_min(link->opts.reads_in, request->reads_in);
 
-    uint8_t room[DEPTHS_LEN];
+    uint8_t room[GREETING_LEN];
     const bool depths = link->opts.depths_in_private && request->private_len == DEPTHS_LEN;
     struct rdma_conn_param param = conn_param(link, link->peer_is_twin, depths, room);
     if (rdma_migrate_id(link->id, link->events) != 0 || begin_setup(link) != 0 || rdma_accept(link->id, &param) != 0)

@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-/* With these a link locks 296 KiB, so 27 fit under the usual `ulimit -l` of 8 MiB. */
+/* With these a link locks about 300 KiB, so 27 fit under the usual `ulimit -l` of 8 MiB. */
 #define DEFAULT_MAX_RECV (VD_INJECT_MAX + 2 * VD_LINK_HEAD)
 #define DEFAULT_RECV_DEPTH 32
 #define SPARE_RECVS 8 /* for the set-up, and for the buffer that is lent while its credit is returned */
@@ -91,7 +91,7 @@ static uint8_t *recv_buffer(const struct vd_verbs_link *link, uint64_t index)
 
 static size_t buffers_len(const struct vd_verbs_link *link)
 {
-    return VD_VERBS_STAGING + recv_count(link) * recv_stride(link);
+    return VD_VERBS_STAGING + recv_count(link) * recv_stride(link) + 1; /* the beacon */
 }
 
 /* Returns 0 or a positive errno. */
@@ -113,7 +113,8 @@ static void deliver(struct vd_verbs_link *link, const struct ibv_wc *done)
     link->heard = link->may_send = true;
     link->nudges = 0;
     if (link->state == VD_VERBS_UP) {
-        if (VD_UNLIKELY(done->wc_flags & IBV_WC_WITH_INV))
+        /* rxe passes on the kernel's flag, which here is that of a checksum, something no reliable connection has. */
+        if (VD_UNLIKELY(done->wc_flags & (IBV_WC_WITH_INV | IBV_WC_IP_CSUM_OK)))
             vd_verbs_invalidated(link, done->invalidated_rkey);
         /* A write with immediate data, which none of our protocols has, uses up a receive and leaves it unwritten. */
         if (done->opcode == IBV_WC_RECV)
@@ -147,10 +148,8 @@ static void stop(struct vd_link *base)
     struct vd_verbs_link *link = vd_verbs_link(base);
     if (link->state == VD_VERBS_ENDED)
         return;
-    if (is_running(link)) {
-        base->worker->link_count--;
+    if (is_running(link))
         rdma_disconnect(link->id);
-    }
     link->state = VD_VERBS_ENDED;
     vd_list_remove(&link->pending);
     vd_watch_stop(base->worker, &link->event_watch);
@@ -167,6 +166,7 @@ static void stop(struct vd_link *base)
 static void free_link(struct vd_link *base)
 {
     struct vd_verbs_link *link = vd_verbs_link(base);
+    vd_unpin(link->beacon_mr);
     vd_unpin(link->buffers_mr);
     if (link->buffers)
         munmap(link->buffers, buffers_len(link));
@@ -221,10 +221,13 @@ static void close_progress(struct vd_verbs_link *link)
         return;
     if (!link->fenced)
         link->fenced = sender->posted == 0 || vd_verbs_probe(link, link->iwarp && link->can_read);
-    /* A peer that leaves while only the probe is under way has had all that it wanted. */
-    const bool peer_left = link->broken && link->end_is_vague && sender->ops_posted == 0;
-    if ((link->fenced && sender->retired == sender->posted) || peer_left)
-        vd_verbs_break(link, 0, "closed");
+    /* A peer that ends the connection instead of answering the probe wants no more. */
+    const bool peer_left = link->broken && link->end.status != -ETIMEDOUT && sender->ops_posted == 0 &&
+                           (link->end_is_vague || (link->fenced && sender->sends_done + 1 >= sender->posted));
+    if (peer_left || (link->fenced && sender->retired == sender->posted)) {
+        link->end = (struct vd_link_end){.text = "closed"};
+        set_end(link, 0, false);
+    }
 }
 
 static bool progress(struct vd_verbs_link *link)
@@ -296,8 +299,8 @@ static void nudge(struct vd_verbs_link *link)
 
 /*
  * A card notices a cut network only when it has something to send, so a silent peer is probed. Its card answers even
- * while its program computes. Our TCP link answers only while it makes progress, so a peer that may be one gets a
- * write, which needs no answer, and the verdict is left to the card's TCP.
+ * while its program computes. On iWARP only a read has an answer, and only a twin is sure to give one: our TCP link
+ * does so only while it makes progress. Other peers get a write, and the verdict is left to the card's TCP.
  */
 static void check_peer(struct vd_verbs_link *link)
 {
@@ -305,7 +308,7 @@ static void check_peer(struct vd_verbs_link *link)
     link->heard = false;
     if (link->silent_ticks == 0)
         return;
-    const bool read = link->iwarp && link->can_read && (link->peer_is_twin || link->opts.depths_in_private);
+    const bool read = link->can_read && link->peer_beacon.key != 0;
     vd_verbs_probe(link, read);
     if (link->silent_ticks >= TICKS_PER_TIMEOUT - 1 && (read || !link->iwarp))
         vd_verbs_break(link, -ETIMEDOUT, "the peer's card does not answer");
@@ -445,6 +448,11 @@ static int create_buffers(struct vd_verbs_link *link)
     link->buffers_mr = vd_pin(link->pd, buffers, buffers_len(link), vd_verbs_sink_access(link));
     if (!link->buffers_mr)
         return errno;
+    if (link->iwarp) {
+        link->beacon_mr = vd_pin(link->pd, link->buffers + buffers_len(link) - 1, 1, IBV_ACCESS_REMOTE_READ);
+        if (!link->beacon_mr)
+            return errno;
+    }
 
     int error = 0;
     for (uint32_t index = 0; index < recv_count(link) && error == 0; index++)
@@ -477,7 +485,6 @@ void vd_verbs_start(struct vd_verbs_link *link, bool initiator)
     link->heard = true;
 
     link->state = VD_VERBS_UP;
-    worker->link_count++;
     start_tick(link);
     vd_poller_start(worker, &link->poller);
     const int status = vd_watch_start(worker, &link->cq_watch, link->channel->fd, EPOLLIN);

@@ -74,7 +74,7 @@ static void post_staged(struct vd_verbs_link *link, struct ibv_send_wr wr, const
     struct ibv_sge sge = {.addr = (uintptr_t)at, .length = len, .lkey = link->buffers_mr->lkey};
     wr.sg_list = &sge;
     wr.num_sge = 1;
-    if (len <= sender->max_inline && wr.opcode != IBV_WR_RDMA_READ)
+    if (len <= sender->max_inline && (wr.opcode == IBV_WR_SEND || wr.opcode == IBV_WR_RDMA_WRITE))
         wr.send_flags |= IBV_SEND_INLINE;
     else
         sender->staged = vd_round_up(stage_start(sender, len) + len, STAGE_ALIGN);
@@ -134,7 +134,8 @@ static struct ibv_send_wr request_for(const struct vd_verbs_link *link, const st
     /* A twin's keys are plain registrations, which InfiniBand cannot invalidate. It withdraws them itself. */
     if (op->key == 0 || link->peer_is_twin || !link->can_invalidate)
         return (struct ibv_send_wr){.opcode = IBV_WR_SEND};
-    return (struct ibv_send_wr){.opcode = IBV_WR_SEND_WITH_INV, .invalidate_rkey = op->key};
+    /* siw looks for the key in the place where a write has it. */
+    return (struct ibv_send_wr){.opcode = IBV_WR_SEND_WITH_INV, .invalidate_rkey = op->key, .wr.rdma.rkey = op->key};
 }
 
 static size_t head_len(const struct vd_link_op *op)
@@ -270,6 +271,13 @@ bool vd_verbs_probe(struct vd_verbs_link *link, bool read)
                              .sg_list = &sge,
                              .num_sge = link->iwarp ? 1 : 0,
                              .wr.rdma.rkey = PROBE_KEY};
+    /* siw answers an empty read that finds it busy with the length of its last message, so a twin is asked for a byte.
+     */
+    if (read && link->peer_beacon.key != 0) {
+        sge = (struct ibv_sge){.addr = (uintptr_t)link->beacon_mr->addr, .length = 1, .lkey = link->buffers_mr->lkey};
+        wr.wr.rdma.remote_addr = link->peer_beacon.addr;
+        wr.wr.rdma.rkey = link->peer_beacon.key;
+    }
     post_work(link, &wr, (struct vd_verbs_work){0});
     sender->probe_done_at = sender->posted;
     return true;

@@ -71,6 +71,9 @@ struct vd_verbs_link {
     struct ibv_cq *send_cq, *recv_cq;
     uint8_t *buffers; /* the staging ring, then the receive buffers */
     struct ibv_mr *buffers_mr;
+    /* iWARP: one byte that a twin reads as its probe, and the twin's own, whose key is 0 until it is known. */
+    struct ibv_mr *beacon_mr;
+    struct vd_segment peer_beacon;
     struct vd_verbs_sender sender;
     struct vd_node unbound, bound; /* memory windows, before and after their bind has been posted */
 

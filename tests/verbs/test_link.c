@@ -1,0 +1,452 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The link over a card against link.h, with both ends in one process: what no public call can bring about or see.
+ * The argument, if any, is an IP address of this machine's card.
+ */
+#include "link/link.h"
+#include "support/support.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#define NOBODY 65534
+
+struct end {
+    struct vd_link *link;
+    bool up, closed, writable;
+    struct vd_link_end why;
+    unsigned messages; /* each holds the pattern of its number */
+    size_t last_len;
+    uint32_t invalidated;
+};
+
+struct rig {
+    struct vd_worker *worker;
+    struct vd_link_listener *listener;
+    struct end client, server;
+};
+
+struct transfer {
+    struct vd_link_op op;
+    bool done;
+};
+
+static const char *card_address;
+
+static void on_connected(struct vd_link *link)
+{
+    ((struct end *)link->owner)->up = true;
+}
+
+static void on_message(struct vd_link *link, const uint8_t *data, size_t len, bool more)
+{
+    struct end *end = link->owner;
+    assert_false(more);
+    assert_pattern(data, len, end->messages++);
+    end->last_len = len;
+    end->invalidated = link->invalidated;
+}
+
+static void on_writable(struct vd_link *link)
+{
+    ((struct end *)link->owner)->writable = true;
+}
+
+static void on_closed(struct vd_link *link, const struct vd_link_end *why)
+{
+    struct end *end = link->owner;
+    assert_false(end->closed);
+    end->closed = true;
+    end->why = *why;
+}
+
+static const struct vd_link_handler handler = {
+    .connected = on_connected, .message = on_message, .writable = on_writable, .closed = on_closed};
+
+static void on_accepted(struct vd_link_listener *listener, struct vd_link *link)
+{
+    struct end *end = listener->owner;
+    *end = (struct end){.link = link, .up = true};
+    link->handler = &handler;
+    link->owner = end;
+}
+
+static void step(struct rig *rig, int64_t deadline, const char *awaited)
+{
+    if (clock_ms() > deadline)
+        fail_because("never %s; client: '%s', server: '%s'", awaited, rig->client.why.text, rig->server.why.text);
+    vd_wait(rig->worker, &(struct vd_completion){0}, 1, 1);
+}
+
+#define await(rig, condition) \
+    for (const int64_t deadline_ = clock_ms() + patience_ms(); !(condition);) \
+    step(rig, deadline_, #condition)
+
+static struct vd_addr address(const char *text)
+{
+    struct vd_addr addr;
+    assert_status(vd_addr_resolve(text, 1, &addr, 1, NULL), 1);
+    vd_addr_set_port(&addr, 0);
+    return addr;
+}
+
+static void rig_listen(struct rig *rig, const struct vd_link_opts *opts)
+{
+    if (!card_address)
+        skip_because("no card's address was given; `make interop` runs this on software devices");
+    *rig = (struct rig){0};
+    const struct vd_addr addr = address(card_address);
+    assert_status(vd_worker_create(NULL, &rig->worker), 0);
+    if (vd_link_listen(rig->worker, VD_LINK_RDMA, &addr, opts, &rig->listener) != 0)
+        fail_because("%s", vd_worker_error(rig->worker));
+    rig->listener->accepted = on_accepted;
+    rig->listener->owner = &rig->server;
+}
+
+static void rig_dial(struct rig *rig, const struct vd_addr *addr, const struct vd_link_opts *opts)
+{
+    assert_status(vd_link_connect(rig->worker, VD_LINK_RDMA, addr, opts, &handler, &rig->client, &rig->client.link), 0);
+}
+
+static void rig_open(struct rig *rig, const struct vd_link_opts *opts)
+{
+    rig_listen(rig, opts);
+    rig_dial(rig, &rig->listener->addr, opts);
+    await(rig, rig->client.up && rig->server.up);
+}
+
+static void rig_close(struct rig *rig)
+{
+    if (rig->client.link)
+        vd_link_destroy(rig->client.link);
+    if (rig->server.link)
+        vd_link_destroy(rig->server.link);
+    if (rig->listener)
+        rig->listener->close(rig->listener);
+    vd_worker_destroy(rig->worker);
+}
+
+static void say(struct rig *rig, size_t len, unsigned number)
+{
+    void *room;
+    while (!(room = vd_link_reserve(rig->client.link, len))) {
+        rig->client.writable = false;
+        await(rig, rig->client.writable);
+    }
+    pattern_fill(room, len, number);
+    vd_link_commit(rig->client.link, len, false);
+}
+
+static void on_done(struct vd_link_op *op)
+{
+    VD_CONTAINER(op, struct transfer, op)->done = true;
+}
+
+static void start(struct rig *rig, struct transfer *transfer, enum vd_link_verb verb, struct vd_cursor data,
+                  struct vd_segment remote)
+{
+    transfer->op =
+        (struct vd_link_op){.verb = verb, .key = remote.key, .addr = remote.addr, .data = data, .done = on_done};
+    transfer->done = vd_link_post(rig->client.link, &transfer->op);
+}
+
+/* Moves all of @local through one window after another on @remote. A message after each part shows that it has landed.
+ */
+static void move(struct rig *rig, enum vd_link_verb verb, struct vd_cursor local, uint8_t *remote)
+{
+    while (local.left > 0) {
+        struct vd_window window = {.data = vd_cursor_flat(remote, local.left),
+                                   .rights = verb == VD_LINK_READ ? VD_REMOTE_READ : VD_REMOTE_WRITE};
+        assert_status(vd_link_expose(rig->server.link, &window), 0);
+        struct vd_cursor part = local;
+        vd_cursor_limit(&part, window.segment.len);
+        struct transfer transfer;
+        start(rig, &transfer, verb, part, window.segment);
+        const unsigned said = rig->server.messages;
+        say(rig, 1, said);
+        await(rig, transfer.done && rig->server.messages > said);
+        remote += vd_cursor_skip(&local, window.segment.len);
+        vd_link_withdraw(rig->server.link, &window);
+    }
+}
+
+static void limit_locked_memory(size_t bytes)
+{
+    assert_sys(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){bytes, bytes}));
+    if (geteuid() == 0) /* root has no limit */
+        become_user(NOBODY);
+}
+
+static void in_peer(void (*body)(struct peer *parent, void *arg))
+{
+    struct peer peer = peer_start(body, NULL);
+    peer_join(&peer);
+}
+
+/* The kernel would take such a listener for one on every address. Where there is no device the answer is the same. */
+static void loopback_has_no_card(void **unused)
+{
+    (void)unused;
+    struct vd_worker *worker;
+    assert_status(vd_worker_create(NULL, &worker), 0);
+    const int descriptors = count_descriptors();
+    for (const char *const *text = (const char *[]){"127.0.0.1", "127.1.2.3", "[::1]", NULL}; *text; text++) {
+        const struct vd_addr addr = address(*text);
+        struct vd_link_listener *listener;
+        struct vd_link *link;
+        assert_status(vd_link_listen(worker, VD_LINK_RDMA, &addr, NULL, &listener), -ENODEV);
+        assert_status(vd_link_connect(worker, VD_LINK_RDMA, &addr, NULL, &handler, NULL, &link), -ENODEV);
+        assert_non_null(strstr(vd_worker_error(worker), "no RDMA device"));
+    }
+    vd_poll(worker, NULL, 0);
+    assert_int_equal(count_descriptors(), descriptors);
+    vd_worker_destroy(worker);
+}
+
+static void a_port_with_no_listener_refuses(void **unused)
+{
+    (void)unused;
+    struct rig rig;
+    rig_listen(&rig, NULL);
+    const struct vd_addr addr = rig.listener->addr;
+    struct vd_link_listener *second;
+    assert_status(vd_link_listen(rig.worker, VD_LINK_RDMA, &addr, NULL, &second), -EADDRINUSE);
+    rig.listener->close(rig.listener);
+    rig.listener = NULL;
+
+    rig_dial(&rig, &addr, NULL);
+    await(&rig, rig.client.closed);
+    assert_status(rig.client.why.status, -ECONNREFUSED);
+    rig_close(&rig);
+}
+
+static void a_close_delivers_all_that_a_full_queue_held_back(void **unused)
+{
+    (void)unused;
+    enum { COUNT = 200 };
+    struct rig rig;
+    rig_open(&rig, &(struct vd_link_opts){.recv_depth = COUNT, .send_depth = 8});
+    uint64_t seed = seed_default();
+    for (unsigned i = 0; i < COUNT; i++)
+        say(&rig, i == 0 ? rig.server.link->max_recv : rng_size(&seed, rig.server.link->max_recv), i);
+    assert_true(rig.client.writable);
+
+    vd_link_close(rig.client.link);
+    await(&rig, rig.client.closed && rig.server.closed);
+    assert_status(rig.client.why.status, 0);
+    assert_status(rig.server.why.status, -ESHUTDOWN);
+    assert_int_equal(rig.server.messages, COUNT);
+    rig_close(&rig);
+}
+
+static void a_send_may_be_longer_than_the_staging_ring(void **unused)
+{
+    (void)unused;
+    static uint8_t message[200 * KIB];
+    struct rig rig;
+    rig_open(&rig, &(struct vd_link_opts){.max_recv = sizeof(message), .recv_depth = 1});
+    pattern_fill(message, sizeof(message), 0);
+    struct transfer send = {.op = {.verb = VD_LINK_SEND, .head_len = 24, .done = on_done}};
+    memcpy(send.op.head, message, 24);
+    send.op.data = vd_cursor_flat(message + 24, sizeof(message) - 24);
+    send.done = vd_link_post(rig.client.link, &send.op);
+    await(&rig, send.done && rig.server.messages == 1);
+    assert_int_equal(rig.server.last_len, sizeof(message));
+    rig_close(&rig);
+}
+
+static void a_message_over_the_limit_ends_the_link(void **unused)
+{
+    (void)unused;
+    struct rig rig;
+    rig_open(&rig, NULL);
+    say(&rig, rig.server.link->max_recv + 1, 0);
+    await(&rig, rig.server.closed && rig.client.closed);
+    assert_int_not_equal(rig.server.why.status, 0); /* siw does not say why */
+    assert_int_equal(rig.server.messages, 0);
+    rig_close(&rig);
+}
+
+static void move_more_than_may_be_locked(struct peer *parent, void *arg)
+{
+    (void)parent, (void)arg;
+    const size_t len = 5 * MIB + 3;
+    limit_locked_memory(2 * MIB);
+    struct rig rig;
+    rig_open(&rig, NULL);
+    uint8_t *local = malloc(len);
+    uint8_t *remote = calloc(1, len);
+    assert_that(local && remote);
+    const struct iovec pieces[] = {{local, 1},
+                                   {local + 1, 0},
+                                   {local + 1, 40 * KIB},
+                                   {local + 1 + 40 * KIB, 4 * MIB},
+                                   {local + 1 + 40 * KIB + 4 * MIB, MIB + 2 - 40 * KIB}};
+
+    pattern_fill(local, len, 1);
+    move(&rig, VD_LINK_WRITE, vd_cursor_over(pieces, len), remote);
+    assert_pattern(remote, len, 1);
+    pattern_fill(remote, len, 2);
+    move(&rig, VD_LINK_READ, vd_cursor_over(pieces, len), remote);
+    assert_pattern(local, len, 2);
+    rig_close(&rig);
+    free(local);
+    free(remote);
+}
+
+static void scattered_buffers_may_exceed_the_locked_memory_limit(void **unused)
+{
+    (void)unused;
+    in_peer(move_more_than_may_be_locked);
+}
+
+static void lock_too_much(struct peer *parent, void *arg)
+{
+    (void)parent, (void)arg;
+    static uint8_t memory[2 * MIB];
+    limit_locked_memory(MIB);
+    struct rig rig;
+    rig_open(&rig, NULL);
+    struct vd_mr *mr;
+    assert_status(vd_mr_register(memory, sizeof(memory), VD_REMOTE_WRITE, NULL, &mr), 0);
+    struct vd_window window = {
+        .data = vd_cursor_flat(memory, sizeof(memory)), .rights = VD_REMOTE_WRITE, .region_key = vd_mr_key(mr)};
+    assert_status(vd_link_expose(rig.server.link, &window), -ENOMEM);
+    assert_non_null(strstr(vd_worker_error(rig.worker), "`ulimit -l`"));
+    vd_mr_deregister(mr);
+
+    /* The third link fits, and the fourth, its other end, does not. */
+    struct vd_link *first = rig.client.link;
+    rig_dial(&rig, &rig.listener->addr, NULL);
+    await(&rig, rig.client.closed);
+    assert_status(rig.client.why.status, -ENOMEM);
+    assert_non_null(strstr(rig.client.why.text, "raise its `ulimit -l`"));
+    vd_link_destroy(first);
+    rig_close(&rig);
+}
+
+static void hitting_the_limit_names_ulimit(void **unused)
+{
+    (void)unused;
+    in_peer(lock_too_much);
+}
+
+static void read_only_memory_can_be_read(void **unused)
+{
+    (void)unused;
+    static uint8_t local[128 * KIB];
+    struct rig rig;
+    rig_open(&rig, &(struct vd_link_opts){.depths_in_private = true});
+    uint8_t *remote = mmap(NULL, sizeof(local), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    assert_that(remote != MAP_FAILED);
+    pattern_fill(remote, sizeof(local), 3);
+    assert_sys(mprotect(remote, sizeof(local), PROT_READ));
+    move(&rig, VD_LINK_READ, vd_cursor_flat(local, sizeof(local)), remote);
+    assert_pattern(local, sizeof(local), 3);
+    munmap(remote, sizeof(local));
+    rig_close(&rig);
+}
+
+static void assert_write_is_refused(struct rig *rig, struct vd_segment segment, const uint64_t *target)
+{
+    const uint64_t before = *target;
+    struct transfer write;
+    start(rig, &write, VD_LINK_WRITE, vd_cursor_flat(&(uint64_t){~before}, sizeof(before)), segment);
+    await(rig, rig->client.closed && rig->server.closed);
+    assert_int_not_equal(rig->client.why.status, 0);
+    assert_int_equal(*target, before);
+}
+
+static void deregistering_a_region_closes_its_window(void **unused)
+{
+    (void)unused;
+    static uint64_t word;
+    struct rig rig;
+    rig_open(&rig, NULL);
+    struct vd_mr *mr;
+    assert_status(vd_mr_register(&word, sizeof(word), VD_REMOTE_WRITE, NULL, &mr), 0);
+    struct vd_window window = {
+        .data = vd_cursor_flat(&word, sizeof(word)), .rights = VD_REMOTE_WRITE, .region_key = vd_mr_key(mr)};
+    assert_status(vd_link_expose(rig.server.link, &window), 0);
+    struct transfer write;
+    start(&rig, &write, VD_LINK_WRITE, vd_cursor_flat(&(uint64_t){7}, sizeof(word)), window.segment);
+    say(&rig, 1, 0);
+    await(&rig, rig.server.messages == 1);
+    assert_int_equal(word, 7);
+
+    vd_mr_deregister(mr);
+    assert_write_is_refused(&rig, window.segment, &word);
+    vd_link_withdraw(rig.server.link, &window);
+    rig_close(&rig);
+}
+
+static void a_foreign_peer_can_invalidate_a_window(void **unused)
+{
+    (void)unused;
+    static uint64_t word;
+    struct rig rig;
+    rig_open(&rig, &(struct vd_link_opts){.depths_in_private = true});
+    struct vd_window window = {.data = vd_cursor_flat(&word, sizeof(word)), .rights = VD_REMOTE_WRITE};
+    struct vd_window brief = window;
+    say(&rig, 1, 0);
+    await(&rig, rig.server.messages == 1);
+
+    /* The message that would carry the keys. One window goes while its bind may still be in the send queue. */
+    assert_status(vd_link_expose(rig.server.link, &window), 0);
+    assert_status(vd_link_expose(rig.server.link, &brief), 0);
+    assert_non_null(vd_link_reserve(rig.server.link, 0));
+    vd_link_commit(rig.server.link, 0, true);
+    vd_link_withdraw(rig.server.link, &brief);
+    await(&rig, rig.client.messages == 1);
+
+    const struct vd_segment segment = window.segment;
+    struct transfer write, send;
+    start(&rig, &write, VD_LINK_WRITE, vd_cursor_flat(&(uint64_t){7}, sizeof(word)), segment);
+    start(&rig, &send, VD_LINK_SEND, vd_cursor_flat(NULL, 0), segment);
+    await(&rig, rig.server.messages == 2);
+    assert_int_equal(word, 7);
+    /* Either the device has told us, and the window is withdrawn, or neither. */
+    assert_int_equal(rig.server.invalidated ^ window.segment.key, segment.key);
+    printf("the invalidation was %sreported\n", rig.server.invalidated ? "" : "not ");
+
+    assert_write_is_refused(&rig, segment, &word);
+    vd_link_withdraw(rig.server.link, &window);
+    rig_close(&rig);
+}
+
+static void an_idle_link_outlives_its_time_out(void **unused)
+{
+    (void)unused;
+    struct rig rig;
+    rig_open(&rig, &(struct vd_link_opts){.timeout_ms = 2000});
+    say(&rig, 1, 0);
+    for (const int64_t until = clock_ms() + 3000; clock_ms() < until;)
+        vd_wait(rig.worker, &(struct vd_completion){0}, 1, 500);
+    say(&rig, 1, 1);
+    await(&rig, rig.server.messages == 2);
+    assert_false(rig.client.closed || rig.server.closed);
+    rig_close(&rig);
+}
+
+int main(int argc, char **argv)
+{
+    card_address = argc > 1 ? argv[1] : NULL;
+    /* Those that change their user come first, so that they inherit no open device. */
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(scattered_buffers_may_exceed_the_locked_memory_limit),
+        cmocka_unit_test(hitting_the_limit_names_ulimit),
+        cmocka_unit_test(loopback_has_no_card),
+        cmocka_unit_test(a_port_with_no_listener_refuses),
+        cmocka_unit_test(a_close_delivers_all_that_a_full_queue_held_back),
+        cmocka_unit_test(a_send_may_be_longer_than_the_staging_ring),
+        cmocka_unit_test(a_message_over_the_limit_ends_the_link),
+        cmocka_unit_test(read_only_memory_can_be_read),
+        cmocka_unit_test(deregistering_a_region_closes_its_window),
+        cmocka_unit_test(a_foreign_peer_can_invalidate_a_window),
+        cmocka_unit_test(an_idle_link_outlives_its_time_out),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
