@@ -15,7 +15,8 @@ dev_packages := $(build_packages) libcmocka-dev libseccomp-dev
 test_packages := $(dev_packages) g++ groff-base shellcheck iproute2 tshark nftables jq spin \
 	$(call unless_off,$(FABRIC),libfabric-bin openmpi-bin libopenmpi-dev)
 compare_packages := $(dev_packages) libucx-dev ucx-utils libfabric-bin gnuplot-nox jq openmpi-bin netpipe-openmpi
-interop_packages := $(dev_packages) iproute2 tshark
+interop_packages := $(dev_packages) iproute2 tshark jq libfabric-bin openmpi-bin libopenmpi-dev hpcc netpipe-openmpi \
+	smbclient samba-vfs-modules samba-common-bin
 fuzz_packages := $(dev_packages) clang libclang-rt-dev
 lint_packages := $(test_packages) clang-format clang-tidy git
 deb_packages := $(build_packages) dpkg-dev file

@@ -1,8 +1,10 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
+add_custom_target(unit_tests)
 
-# Makes the cmocka program test_NAME and registers it. INTERNAL links the engine's objects instead of the library.
+# Makes the cmocka program test_NAME and registers it. INTERNAL links the engine's objects instead of the library,
+# and makes it one of the unit tests, which also run for aarch64.
 function(add_cmocka_test name)
     cmake_parse_arguments(PARSE_ARGV 1 arg "INTERNAL" "TIMEOUT" "SOURCES;LIBRARIES")
     add_executable(test_${name} ${arg_SOURCES})
@@ -15,6 +17,10 @@ function(add_cmocka_test name)
         set(arg_TIMEOUT 120)
     endif()
     set_tests_properties(${name} PROPERTIES TIMEOUT ${arg_TIMEOUT})
+    if(arg_INTERNAL)
+        set_tests_properties(${name} PROPERTIES LABELS unit)
+        add_dependencies(unit_tests test_${name})
+    endif()
 endfunction()
 
 if(support_sources)
