@@ -268,8 +268,10 @@ bool vd_loop_progress(struct vd_worker *worker)
         vd_loop_run_tasks(worker);
         worked = true;
     }
-    if (VD_UNLIKELY(vd_loop_stalled(worker)))
+    if (VD_UNLIKELY(vd_loop_stalled(worker))) {
+        fire_timers(worker);
         return worked;
+    }
 
     for (struct vd_node *node = worker->pollers.next; node != &worker->pollers; node = worker->poll_next) {
         struct vd_poller *poller = VD_CONTAINER(node, struct vd_poller, node);

@@ -54,6 +54,7 @@ int vd_window_invalidate(struct vd_link *link, uint32_t key)
 int vd_link_acquire(struct vd_link *link, uint32_t key, uint64_t addr, uint64_t len, unsigned right,
                     struct vd_cursor *out)
 {
+    link->accesses++;
     if (!(key & VD_KEY_WINDOW)) {
         void *memory;
         const int status = vd_region_acquire(link->protection, key, addr, len, right, &memory);

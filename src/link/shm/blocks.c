@@ -20,6 +20,8 @@ static struct vd_shm_blocks *blocks_of(struct vd_shm *shm)
 int vd_shm_export(struct vd_shm *shm, const struct vd_block *block, bool fresh)
 {
     static const uint8_t note = VD_SHM_NOTE_BLOCK;
+    if (shm->link.isolated)
+        return -EOPNOTSUPP;
     struct vd_shm_blocks *blocks = blocks_of(shm);
     if (!blocks)
         return -ENOMEM;

@@ -39,7 +39,7 @@ static void give_up_on_kernel(struct vd_shm_process *process)
 static bool kernel_can_copy(struct vd_shm *shm)
 {
     struct vd_shm_process *process = &shm->process;
-    if (process->reach == VD_SHM_UNTRIED && shm->rx.area && !shm->ended) {
+    if (process->reach == VD_SHM_UNTRIED && shm->rx.area && !shm->ended && !shm->link.isolated) {
         process->pidfd = process->pid > 0 ? vd_fd_adopt((int)syscall(SYS_pidfd_open, process->pid, 0)) : -1;
         process->reach = VD_SHM_REACHABLE;
         if (process->pidfd < 0 || !is_peer(shm))

@@ -117,12 +117,6 @@ void *vd_shm_map_sealed(int fd, uint64_t offset, uint64_t len, int protection)
     return base;
 }
 
-static void isolate(struct vd_link *link)
-{
-    link->isolated = true;
-    link->direct = NULL;
-}
-
 void vd_shm_map_area(struct vd_shm *shm, int fd)
 {
     if (shm->theirs.version == VD_SHM_VERSION)
@@ -133,7 +127,7 @@ void vd_shm_map_area(struct vd_shm *shm, int fd)
         return;
     }
     if (shm->theirs.flags & VD_SHM_HELLO_ISOLATED)
-        isolate(&shm->link);
+        shm->link.isolated = true;
     shm->rx.at = shm->rx.area->ring;
     vd_poller_start(shm->link.worker, &shm->poller);
 }
@@ -171,7 +165,7 @@ static int activate(struct vd_link *link, bool isolated)
     *hello = (struct vd_shm_hello){.note = VD_SHM_NOTE_AREA, .version = VD_SHM_VERSION};
     hello->flags = vd_barrier_usable() ? VD_SHM_HELLO_BARRIER : 0;
     if (isolated || link->isolated) {
-        isolate(link);
+        link->isolated = true;
         hello->flags |= VD_SHM_HELLO_ISOLATED;
     } else {
         link->direct = &vd_shm_direct;

@@ -117,7 +117,7 @@ bool vd_shm_has_room(struct vd_shm *shm)
 static bool place_in_block(struct vd_shm *shm, struct vd_cursor *data, struct vd_shm_piece *piece)
 {
     struct vd_block block;
-    if (data->run < BLOCK_MIN || shm->link.isolated || !vd_block_find(data->at, data->run, &block))
+    if (data->run < BLOCK_MIN || !vd_block_find(data->at, data->run, &block))
         return false;
     const int slot = vd_shm_export(shm, &block, false);
     if (slot < 0 || !has_room(shm, PIECE))

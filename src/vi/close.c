@@ -1,0 +1,231 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The ways a connection ends: the user closes it, we break it, or the peer or the link goes. */
+#include "vi/incoming.h"
+#include "vi/outgoing.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+static void release_conn(struct vd_event *event)
+{
+    vd_conn_unref(VD_CONTAINER(event, struct vd_conn, close));
+}
+
+static void finish(struct vd_conn *conn, int status)
+{
+    if (conn->finished)
+        return;
+    conn->finished = true;
+    conn->close.release = release_conn;
+    vd_list_remove(&conn->node);
+    vd_conn_queue_event(conn, &conn->close, VD_OP_CLOSE, status, 0);
+}
+
+/* The link goes first: once a completion has reported an error, nothing may touch its buffer. */
+static void drop_link(struct vd_conn *conn)
+{
+    vd_transfer_drop_all(conn);
+    if (conn->link)
+        vd_link_destroy(conn->link);
+    conn->link = NULL;
+    conn->tx.fast_len = 0;
+    vd_control_drop_all(conn);
+    vd_task_cancel(&conn->task);
+    vd_timer_stop(conn->worker, &conn->close_timer);
+    vd_timer_stop(conn->worker, &conn->rx.map_timer);
+    vd_list_remove(&conn->alive.node);
+    if (conn->rx.gathering)
+        vd_message_free(conn->rx.gathering);
+    conn->rx.gathering = NULL;
+    conn->rx.filling = NULL;
+}
+
+void vd_conn_end(struct vd_conn *conn, int status, const struct vd_outgoing *culprit, const char *text)
+{
+    const enum vd_conn_state before = conn->state;
+    const int cause = status ? status : -ECANCELED;
+    const bool broken = cause == -EACCES || cause == -ENOBUFS || cause == -EMSGSIZE || cause == -EFAULT;
+    const int others = broken && before != VD_CONN_SETUP ? -ECONNABORTED : cause;
+    if (before == VD_CONN_ENDED)
+        return;
+    conn->state = VD_CONN_ENDED;
+    conn->setup.status = cause;
+    snprintf(conn->setup.error, sizeof(conn->setup.error), "%s", text);
+    VD_LOG(conn->closing || status == -ESHUTDOWN ? VD_LOG_DEBUG : VD_LOG_INFO, "connection ended: %s", text);
+    if (!conn->closing)
+        conn->refusal = cause;
+    drop_link(conn);
+
+    if (before == VD_CONN_SETUP && conn->named)
+        vd_conn_queue_event(conn, &conn->connect, VD_OP_CONNECT, cause, 0);
+    vd_outgoing_fail_all(conn, others, culprit);
+    vd_backlog_fail(conn, others, false);
+    vd_receive_fail_arrivals(conn, others);
+    vd_message_drop_held(conn, false);
+    vd_source_end(conn, others);
+    if (conn->closing)
+        finish(conn, status);
+    else if (before != VD_CONN_SETUP)
+        vd_conn_queue_event(conn, &conn->disconnect, VD_OP_DISCONNECT, cause, conn->rx.held_count);
+}
+
+void vd_conn_violated(struct vd_conn *conn, const char *what)
+{
+    char text[VD_ERROR_MAX];
+    snprintf(text, sizeof(text), "the peer broke the protocol: %s", what);
+    vd_conn_end(conn, -EPROTO, NULL, text);
+}
+
+void vd_conn_starved(struct vd_conn *conn)
+{
+    vd_conn_end(conn, -ENOMEM, NULL, "out of memory");
+}
+
+static void end_broken(struct vd_conn *conn)
+{
+    char text[VD_ERROR_MAX];
+    snprintf(text, sizeof(text), "we refused an operation of the peer's: %s", vd_strerror(conn->rx.fault));
+    vd_conn_end(conn, conn->rx.fault, NULL, text);
+}
+
+static bool has_work(const struct vd_conn *conn)
+{
+    return !vd_list_empty(&conn->tx.backlog) ||
+           (!conn->hurried && (conn->tx.started_count > 0 || conn->rx.arrival_count > 0));
+}
+
+static void timed_out(struct vd_timer *timer)
+{
+    struct vd_conn *conn = VD_CONTAINER(timer, struct vd_conn, close_timer);
+    if (conn->state == VD_CONN_SETUP)
+        vd_cm_abandon(conn);
+    if (conn->rx.fault)
+        end_broken(conn);
+    else
+        vd_conn_end(conn, -ETIMEDOUT, NULL, "the peer did not take what was left to send");
+}
+
+static void start_timer(struct vd_conn *conn)
+{
+    conn->close_timer.fire = timed_out;
+    if (!vd_timer_running(&conn->close_timer))
+        vd_timer_start(conn->worker, &conn->close_timer, vd_deadline(conn->worker->timeout_ms));
+}
+
+/* Under VIA's rules the messages before a failed one are still delivered, so a break waits for them. */
+void vd_conn_wind_down(struct vd_conn *conn)
+{
+    const struct vd_conn_rx *rx = &conn->rx;
+    const bool due = rx->fault ? !conn->strict || rx->arrival_count == 0 : conn->closing && !has_work(conn);
+    if (conn->state != VD_CONN_OPEN || !due || !vd_has_slot(conn))
+        return;
+    vd_control_report(conn, rx->fault ? VD_REPORT_BROKEN : VD_REPORT_CLOSE, rx->fault_id, rx->fault, 0);
+    if (conn->state != VD_CONN_OPEN)
+        return;
+    conn->state = VD_CONN_LEAVING;
+    conn->tx.fast_len = 0;
+    conn->link->protection = NULL;
+    vd_link_close(conn->link);
+}
+
+void vd_conn_break(struct vd_conn *conn, uint32_t id, int status)
+{
+    if (conn->state != VD_CONN_OPEN || conn->rx.fault)
+        return;
+    conn->rx.fault = status;
+    conn->rx.fault_id = id;
+    vd_dispatch_choose(conn);
+    start_timer(conn);
+    vd_conn_wind_down(conn);
+}
+
+/* A link does not say which access was refused. The oldest that is still open is the best guess, and under reliable
+ * reception the only one. */
+static const struct vd_outgoing *oldest_access(const struct vd_conn *conn)
+{
+    VD_EACH (node, &conn->tx.started) {
+        const struct vd_outgoing *op = VD_CONTAINER(node, struct vd_outgoing, event.node);
+        if (op->request.op == VD_OP_PUT || op->request.op == VD_OP_GET || op->request.op == VD_OP_FLUSH)
+            return op;
+    }
+    return NULL;
+}
+
+void vd_conn_link_closed(struct vd_link *link, const struct vd_link_end *end)
+{
+    struct vd_conn *conn = link->owner;
+    if (conn->rx.fault) {
+        end_broken(conn);
+    } else if (conn->state == VD_CONN_LEAVING && (end->status == 0 || end->status == -ESHUTDOWN)) {
+        vd_conn_end(conn, 0, NULL, "the connection was closed");
+    } else if (end->status == -ESHUTDOWN) { /* a peer that closes says so first */
+        vd_conn_end(conn, -ECONNRESET, NULL, vd_strerror(-ECONNRESET));
+    } else if (end->status == -EMSGSIZE) {
+        vd_conn_violated(conn, "a packet over the agreed size");
+    } else {
+        if (end->status == -EACCES && end->refused)
+            vd_conn_notice(conn,
+                           &(struct vd_completion){.op = VD_OP_REFUSED,
+                                                   .status = -EACCES,
+                                                   .imm = end->refused == VD_REMOTE_READ ? VD_OP_GET : VD_OP_PUT});
+        vd_conn_end(conn, end->status, end->status == -EACCES && !end->refused ? oldest_access(conn) : NULL, end->text);
+    }
+}
+
+void vd_conn_peer_closed(struct vd_conn *conn)
+{
+    const bool both = conn->closing && !has_work(conn);
+    vd_conn_end(conn, both ? 0 : -ESHUTDOWN, NULL, vd_strerror(-ESHUTDOWN));
+}
+
+static void let_go(struct vd_conn *conn)
+{
+    conn->closing = true;
+    conn->refusal = -ECANCELED;
+    conn->tx.fast_len = 0;
+    vd_message_drop_held(conn, true);
+    vd_source_leave(conn);
+}
+
+void vd_conn_abort(struct vd_conn *conn)
+{
+    if (conn->state == VD_CONN_SETUP)
+        vd_cm_abandon(conn);
+    conn->closing = true;
+    vd_conn_end(conn, 0, NULL, "the connection was aborted");
+    let_go(conn);
+    finish(conn, 0);
+}
+
+void vd_conn_begin_close(struct vd_conn *conn)
+{
+    if (conn->state == VD_CONN_ENDED || (conn->state == VD_CONN_SETUP && !has_work(conn))) {
+        vd_conn_abort(conn);
+        return;
+    }
+    let_go(conn);
+    if (conn->state == VD_CONN_ENDED)
+        return;
+    start_timer(conn);
+    if (conn->link)
+        vd_dispatch_choose(conn);
+    vd_conn_wind_down(conn);
+}
+
+void vd_close(struct vd_conn *conn)
+{
+    if (!conn)
+        return;
+    vd_worker_enter(conn->worker);
+    vd_conn_begin_close(conn);
+    vd_worker_leave(conn->worker);
+}
+
+void vd_abort(struct vd_conn *conn)
+{
+    if (!conn)
+        return;
+    vd_worker_enter(conn->worker);
+    vd_conn_abort(conn);
+    vd_worker_leave(conn->worker);
+}

@@ -1,0 +1,178 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A connection from its making until it is open, and what users can ask of it. */
+#include "vi/incoming.h"
+#include "vi/outgoing.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#define ALL_RIGHTS (VD_REMOTE_READ | VD_REMOTE_WRITE | VD_REMOTE_ATOMIC)
+
+static void run_task(struct vd_task *task)
+{
+    struct vd_conn *conn = VD_CONTAINER(task, struct vd_conn, task);
+    vd_transfer_copy(conn);
+    vd_outgoing_copy(conn);
+    vd_backlog_pump(conn);
+    vd_conn_wind_down(conn);
+}
+
+int vd_conn_create(struct vd_worker *worker, struct vd_conn **out)
+{
+    struct vd_engine *engine = vd_engine_of(worker);
+    struct vd_conn *conn = engine ? calloc(1, sizeof(*conn)) : NULL;
+    if (!conn)
+        return -ENOMEM;
+    conn->worker = conn->setup.worker = worker;
+    conn->engine = engine;
+    conn->source = vd_source_invent(engine);
+    conn->setup.status = -EINPROGRESS;
+    conn->refusal = -ENOTCONN;
+    conn->refs = 1;
+    struct vd_node *lists[] = {&conn->tx.backlog, &conn->tx.started,   &conn->tx.controls, &conn->tx.posted,
+                               &conn->tx.copying, &conn->rx.arrivals,  &conn->rx.held,     &conn->rx.waiting,
+                               &conn->rx.copying, &conn->rx.transfers, &conn->alive.node,  &conn->node};
+    for (size_t i = 0; i < VD_COUNT(lists); i++)
+        vd_list_init(lists[i]);
+    vd_task_init(&conn->task, run_task);
+    *out = conn;
+    return 0;
+}
+
+struct vd_conn_setup *vd_conn_setup(struct vd_conn *conn)
+{
+    return &conn->setup;
+}
+
+/* From here on the connection is the user's to close, or the worker's when it goes. */
+static void hand_to_user(struct vd_conn *conn)
+{
+    if (vd_list_empty(&conn->node))
+        vd_list_append(&conn->engine->conns, &conn->node);
+}
+
+int vd_conn_configure(struct vd_conn *conn, const struct vd_conn_opts *opts)
+{
+    if (opts->reliability > VD_UNRELIABLE || opts->protection.deny & ~ALL_RIGHTS || opts->protection.reserved != 0)
+        return -EINVAL;
+    const int status = vd_source_join(conn, opts->source);
+    if (status != 0)
+        return status;
+    conn->context = opts->context;
+    conn->protection = opts->protection;
+    conn->reliability = opts->reliability;
+    conn->strict = opts->flags & VD_CONN_STRICT;
+    conn->max_len = opts->max_len ? opts->max_len : INT64_MAX;
+    conn->refusal = 0;
+    hand_to_user(conn);
+    return 0;
+}
+
+static void keep_event(struct vd_event *event)
+{
+    (void)event;
+}
+
+void vd_conn_queue_event(struct vd_conn *conn, struct vd_event *event, enum vd_op op, int status, uint64_t len)
+{
+    event->completion =
+        (struct vd_completion){.context = conn->context, .conn = conn, .len = len, .status = status, .op = op};
+    if (!event->release)
+        event->release = keep_event;
+    if (op == VD_OP_CLOSE)
+        vd_queue_add_last(&conn->worker->queue, event);
+    else
+        vd_queue_add(&conn->worker->queue, event);
+}
+
+void vd_conn_announce(struct vd_conn *conn, void *context)
+{
+    conn->context = context;
+    hand_to_user(conn);
+    vd_conn_queue_event(conn, &conn->request, VD_OP_REQUEST, 0, 0);
+}
+
+struct vd_terms vd_terms_offer(const struct vd_link *link)
+{
+    return (struct vd_terms){
+        .max_packet = link->max_recv,
+        .slots = link->recv_slots,
+        .hold_messages = VD_HOLD_MESSAGES,
+        .hold_bytes = VD_HOLD_BYTES,
+        .alive_ms = vd_alive_promise(link->worker),
+        .features = link->own_keys ? VD_FEATURE_OWN_KEYS : 0,
+    };
+}
+
+/* Any injected message must be able to go eagerly. */
+bool vd_terms_valid(const struct vd_terms *terms)
+{
+    return terms->max_packet >= VD_INJECT_MAX + VD_EAGER_HEADER_MAX && terms->hold_messages > 0 &&
+           terms->hold_bytes >= VD_INJECT_MAX && (terms->slots == 0 || terms->slots >= VD_SLOTS_MIN);
+}
+
+void vd_conn_start(struct vd_conn *conn, struct vd_link *link, const struct vd_terms *peer)
+{
+    conn->link = link;
+    conn->peer = *peer;
+    conn->state = VD_CONN_OPEN;
+    conn->setup.status = 0;
+    conn->tx.messages = peer->hold_messages;
+    conn->tx.bytes = peer->hold_bytes;
+    conn->tx.slots = peer->slots;
+    conn->tx.max_eager = vd_min(vd_min(link->max_eager, VD_EAGER_LEN_MAX), peer->max_packet - VD_EAGER_HEADER_MAX);
+    conn->tx.max_eager = vd_max(conn->tx.max_eager, VD_INJECT_MAX);
+    link->owner = conn;
+    link->protection = &conn->protection;
+    link->ordered = conn->strict;
+    link->enough = true; /* the user may want to post receives first */
+    vd_dispatch_choose(conn);
+    vd_alive_watch(conn);
+    vd_conn_queue_event(conn, &conn->connect, VD_OP_CONNECT, 0, 0);
+    vd_backlog_pump(conn);
+    vd_conn_settled(conn);
+}
+
+void vd_conn_setup_failed(struct vd_conn *conn, int status, const char *format, ...)
+{
+    char text[VD_ERROR_MAX];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof(text), format, args);
+    va_end(args);
+    vd_conn_end(conn, status, NULL, text);
+}
+
+void vd_conn_unref(struct vd_conn *conn)
+{
+    if (--conn->refs > 0)
+        return;
+    vd_cm_release(conn);
+    vd_source_leave(conn);
+    vd_task_cancel(&conn->task);
+    vd_list_unlink(&conn->node);
+    free(conn);
+}
+
+void vd_conn_discard(struct vd_conn *conn)
+{
+    vd_conn_unref(conn);
+}
+
+void *vd_conn_context(const struct vd_conn *conn)
+{
+    return conn->context;
+}
+
+uint64_t vd_conn_source(const struct vd_conn *conn)
+{
+    return conn->source;
+}
+
+void vd_conn_protect(struct vd_conn *conn, const struct vd_protection *protection)
+{
+    vd_worker_enter(conn->worker);
+    conn->protection = *protection;
+    vd_worker_leave(conn->worker);
+}

@@ -1,0 +1,133 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Sending the packets that carry no payload, and the credit that they return. */
+#include "vi/outgoing.h"
+
+/* A packet that could not be written in place at once. */
+struct control {
+    struct vd_node node;
+    struct vd_conn *conn;
+    struct vd_link_op op;
+};
+
+size_t vd_control_object_size(void)
+{
+    return sizeof(struct control);
+}
+
+static void release(struct control *control)
+{
+    vd_list_unlink(&control->node);
+    control->conn->tx.control_count--;
+    vd_pool_put(&control->conn->engine->controls, control);
+}
+
+static void sent(struct vd_link_op *op)
+{
+    release(VD_CONTAINER(op, struct control, op));
+}
+
+static void post(struct control *control)
+{
+    struct vd_conn *conn = control->conn;
+    vd_spend_slot(conn);
+    vd_list_append(&conn->tx.posted, &control->node);
+    if (vd_link_post(conn->link, &control->op))
+        release(control);
+}
+
+static struct control *make_control(struct vd_conn *conn, const struct vd_packet *packet)
+{
+    if (conn->tx.control_count >= VD_OWED_MAX) {
+        vd_conn_violated(conn, "it asks without reading the answers");
+        return NULL;
+    }
+    struct control *control = vd_pool_get(&conn->engine->controls);
+    if (!control) {
+        vd_conn_starved(conn);
+        return NULL;
+    }
+    *control = (struct control){.conn = conn, .op = {.head_len = vd_packet_size(packet->type), .done = sent}};
+    vd_packet_encode(control->op.head, packet);
+    conn->tx.control_count++;
+    return control;
+}
+
+static void send_packet(struct vd_conn *conn, const struct vd_packet *packet, bool has_slot)
+{
+    const size_t len = vd_packet_size(packet->type);
+    if (conn->state != VD_CONN_OPEN)
+        return;
+    VD_TRACE_PACKET(conn->link, "send", packet->type, len);
+    uint8_t *room = has_slot ? vd_link_reserve(conn->link, len) : NULL;
+    if (room) {
+        vd_packet_encode(room, packet);
+        vd_spend_slot(conn);
+        vd_link_commit(conn->link, len, false);
+        return;
+    }
+    struct control *control = make_control(conn, packet);
+    if (control && has_slot)
+        post(control);
+    else if (control)
+        vd_list_append(&conn->tx.controls, &control->node);
+}
+
+void vd_control_send(struct vd_conn *conn, const struct vd_packet *packet)
+{
+    send_packet(conn, packet, vd_has_slot(conn));
+}
+
+void vd_control_report(struct vd_conn *conn, enum vd_report report, uint32_t id, int status, uint64_t value)
+{
+    vd_control_send(
+        conn, &(struct vd_packet){.type = VD_PKT_REPORT, .report = report, .id = id, .status = status, .first = value});
+}
+
+/*
+ * Slots go back once half of them are owed, and such a packet may use the reserved slots. Only that many can be under
+ * way before the peer, which has then sent a window's worth, must have returned ours.
+ */
+void vd_control_return_credit(struct vd_conn *conn)
+{
+    struct vd_conn_rx *rx = &conn->rx;
+    if (conn->state != VD_CONN_OPEN)
+        return;
+    const bool slots_due = conn->link->recv_slots != 0 && rx->owed_slots >= conn->link->recv_slots / 2;
+    const bool has_slot = vd_has_slot(conn) || (slots_due && conn->tx.slots > 0);
+    const struct vd_packet packet = {.type = VD_PKT_REPORT,
+                                     .report = VD_REPORT_CREDIT,
+                                     .id = has_slot ? rx->owed_slots : 0,
+                                     .first = rx->owed_messages,
+                                     .second = rx->owed_bytes};
+    if (slots_due && !has_slot)
+        return; /* the packet that brings us slots will try again */
+    rx->owed_slots -= packet.id;
+    rx->owed_messages = 0;
+    rx->owed_bytes = 0;
+    send_packet(conn, &packet, has_slot);
+}
+
+void vd_control_take_credit(struct vd_conn *conn, const struct vd_packet *packet)
+{
+    struct vd_conn_tx *tx = &conn->tx;
+    if (packet->id > conn->peer.slots - tx->slots || packet->first > conn->peer.hold_messages - tx->messages ||
+        packet->second > conn->peer.hold_bytes - tx->bytes) {
+        vd_conn_violated(conn, "it returned more credit than was spent");
+        return;
+    }
+    tx->slots += packet->id;
+    tx->messages += packet->first;
+    tx->bytes += packet->second;
+    for (struct vd_node *node; tx->slots > VD_SLOTS_RESERVED && (node = vd_list_pop(&tx->controls));)
+        post(VD_CONTAINER(node, struct control, node));
+    vd_backlog_pump(conn);
+    vd_conn_settled(conn);
+}
+
+void vd_control_drop_all(struct vd_conn *conn)
+{
+    VD_EACH (node, &conn->tx.controls)
+        release(VD_CONTAINER(node, struct control, node));
+    VD_EACH (node, &conn->tx.posted)
+        release(VD_CONTAINER(node, struct control, node));
+}

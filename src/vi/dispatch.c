@@ -1,0 +1,153 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The link's upcalls on an established connection: each packet goes to the file that deals with it. */
+#include "vi/incoming.h"
+#include "vi/outgoing.h"
+
+#include <errno.h>
+
+static void on_report(struct vd_conn *conn, const struct vd_packet *packet)
+{
+    if (packet->report == VD_REPORT_CREDIT)
+        vd_control_take_credit(conn, packet);
+    else if (packet->report == VD_REPORT_CLOSE)
+        vd_conn_peer_closed(conn);
+    else if (packet->report != VD_REPORT_ASK)
+        vd_outgoing_on_report(conn, packet);
+    else if (!conn->rx.fault)
+        vd_control_report(conn, VD_REPORT_RESULT, packet->id, 0, 0);
+}
+
+static void on_done(struct vd_conn *conn, const struct vd_packet *packet)
+{
+    const bool put = packet->type == VD_PKT_PUT_DONE || packet->type == VD_PKT_PUT_DONE_IMM;
+    if (!put || !(packet->flags & VD_WIRE_DIRECT))
+        vd_transfer_on_done(conn, packet);
+    else if (!conn->rx.fault)
+        vd_target_on_direct_put(conn, packet);
+}
+
+static const struct {
+    void (*handle)(struct vd_conn *conn, const struct vd_packet *packet);
+    bool begins; /* an operation, which nothing may do behind one that has failed */
+} handlers[VD_PKT_LIMIT] = {
+    [VD_PKT_3WAY_REQ] = {vd_message_on_request, true},
+    [VD_PKT_PUT_REQ] = {vd_target_on_request, true},
+    [VD_PKT_PUT_REQ_IMM] = {vd_target_on_request, true},
+    [VD_PKT_GET_REQ] = {vd_target_on_request, true},
+    [VD_PKT_ATOMIC_REQ] = {vd_target_on_atomic, true},
+    [VD_PKT_MAP_REQ] = {vd_target_on_map, true},
+    [VD_PKT_3WAY_OK] = {vd_outgoing_on_ok, false},
+    [VD_PKT_PUT_OK] = {vd_outgoing_on_ok, false},
+    [VD_PKT_GET_OK] = {vd_outgoing_on_ok, false},
+    [VD_PKT_MAP_OK] = {vd_rma_on_map_ok, false},
+    [VD_PKT_3WAY_DONE] = {on_done, false},
+    [VD_PKT_3WAY_DONE_IMM] = {on_done, false},
+    [VD_PKT_PUT_DONE] = {on_done, false},
+    [VD_PKT_PUT_DONE_IMM] = {on_done, false},
+    [VD_PKT_GET_DONE] = {on_done, false},
+    [VD_PKT_REPORT] = {on_report, false},
+};
+
+static void on_control(struct vd_conn *conn, const uint8_t *data, size_t len)
+{
+    struct vd_packet packet;
+    conn->alive.heard++;
+    if (vd_packet_decode(data, len, &packet) != 0 || (handlers[packet.type].begins && packet.id == 0))
+        vd_conn_violated(conn, "a packet that is malformed or of an unknown type");
+    else if (handlers[packet.type].handle && !(handlers[packet.type].begins && conn->rx.fault))
+        handlers[packet.type].handle(conn, &packet);
+}
+
+static VD_NOINLINE void on_any_packet(struct vd_link *link, const uint8_t *data, size_t len, bool more)
+{
+    struct vd_conn *conn = link->owner;
+    const uint8_t type = len > 0 ? *(const volatile uint8_t *)data : 0;
+    link->sink = (struct vd_cursor){0};
+    if (conn->state != VD_CONN_OPEN)
+        return;
+    if (VD_UNLIKELY(vd_log_level >= VD_LOG_TRACE) && vd_packet_name(type))
+        VD_TRACE_PACKET(link, "recv", type, len);
+    conn->rx.owed_slots += link->recv_slots != 0;
+    if (!vd_is_eager(type))
+        on_control(conn, data, len);
+    else if (!conn->rx.fault)
+        vd_message_on_eager(conn, data, len, more);
+    if (link->recv_slots != 0 && conn->rx.owed_slots >= link->recv_slots / 2)
+        vd_control_return_credit(conn);
+}
+
+/* A whole small message whose receive is the oldest one posted, with nothing before it: no object is touched twice. */
+VD_INLINE bool deliver_at_once(struct vd_link *link, const uint8_t *data, size_t len, uint64_t head, unsigned flags)
+{
+    struct vd_conn *conn = link->owner;
+    struct vd_engine *engine = conn->engine;
+    struct vd_queue *queue = &link->worker->queue;
+    struct vd_matcher *matcher = vd_matcher_for(engine, flags);
+    const size_t header_len = vd_eager_size(VD_LAYOUT_SEQUENCED, flags);
+    const size_t payload_len = (uint32_t)head >> 11;
+    if (VD_UNLIKELY(len != header_len + payload_len || head >> 32 != conn->rx.sequence || conn->rx.arrival_count > 0 ||
+                    !vd_queue_has_slot(queue)))
+        return false;
+    const uint64_t tag = flags & VD_TAGGED ? vd_load_le64(data + 8) : 0;
+    struct vd_posted *posted = vd_match_first(matcher, conn->source, tag);
+    if (VD_UNLIKELY(!posted))
+        return false;
+    struct vd_receive *receive = vd_receive_of(posted);
+    uint8_t *buf = receive->buf;
+    if (VD_UNLIKELY(receive->flags & VD_RECV_SPECIAL || payload_len > receive->len))
+        return false;
+
+    conn->rx.sequence++;
+    *queue->next++ = (struct vd_completion){.context = posted->context,
+                                            .conn = conn,
+                                            .buf = buf,
+                                            .len = payload_len,
+                                            .sent_len = payload_len,
+                                            .tag = tag,
+                                            .imm = flags & VD_IMM ? vd_load_le64(data + header_len - 8) : 0,
+                                            .op = VD_OP_RECV,
+                                            .flags = flags};
+    vd_list_unlink(&posted->node);
+    if (vd_list_empty(&matcher->fresh))
+        link->enough = true;
+    vd_pool_put(&engine->receives, receive);
+    vd_copy(buf, data + header_len, payload_len);
+    if (VD_UNLIKELY(vd_credit_earn(conn, vd_credit_cost(payload_len))))
+        vd_control_return_credit(conn);
+    return true;
+}
+
+#define SHAPE(flags) vd_eager_word(VD_LAYOUT_SEQUENCED, flags, 0)
+
+static void on_packet(struct vd_link *link, const uint8_t *data, size_t len, bool more)
+{
+    if (VD_LIKELY(len >= 8 && !more)) {
+        const uint64_t head = vd_load_le64(data);
+        const uint32_t shape = head & 0x7ff;
+        if (shape == SHAPE(VD_TAGGED)            ? deliver_at_once(link, data, len, head, VD_TAGGED)
+            : shape == SHAPE(VD_TAGGED | VD_IMM) ? deliver_at_once(link, data, len, head, VD_TAGGED | VD_IMM)
+            : shape == SHAPE(0)                  ? deliver_at_once(link, data, len, head, 0)
+                                : shape == SHAPE(VD_IMM) && deliver_at_once(link, data, len, head, VD_IMM))
+            return;
+    }
+    on_any_packet(link, data, len, more);
+}
+
+static void on_rest(struct vd_link *link, size_t len)
+{
+    vd_message_on_rest(link->owner, len);
+}
+
+static void on_writable(struct vd_link *link)
+{
+    vd_backlog_pump(link->owner);
+    vd_conn_settled(link->owner);
+}
+
+void vd_dispatch_choose(struct vd_conn *conn)
+{
+    static const struct vd_link_handler quick = {NULL, on_packet, on_rest, on_writable, vd_conn_link_closed};
+    static const struct vd_link_handler careful = {NULL, on_any_packet, on_rest, on_writable, vd_conn_link_closed};
+    const bool plain = !conn->closing && !conn->rx.fault && conn->link->recv_slots == 0 && vd_log_level < VD_LOG_TRACE;
+    conn->link->handler = plain ? &quick : &careful;
+}

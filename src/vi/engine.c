@@ -1,0 +1,185 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The data path's state in a worker: its pools, its matchers, and the names of sources. */
+#include "vi/incoming.h"
+#include "vi/outgoing.h"
+
+#include <errno.h>
+#include <sodium.h>
+
+#define OWN_NAME (1ULL << 63)
+
+struct notice {
+    struct vd_event event;
+    struct vd_engine *engine;
+};
+
+static struct vd_conn *conn_at(struct vd_node *node)
+{
+    return VD_CONTAINER(node, struct vd_conn, node);
+}
+
+static void shut_down(struct vd_layer *layer)
+{
+    struct vd_engine *engine = VD_CONTAINER(layer, struct vd_engine, layer);
+    VD_EACH (node, &engine->conns) {
+        conn_at(node)->hurried = true;
+        vd_backlog_fail(conn_at(node), -ECANCELED, true);
+        vd_conn_begin_close(conn_at(node));
+    }
+}
+
+static bool is_busy(struct vd_layer *layer)
+{
+    struct vd_engine *engine = VD_CONTAINER(layer, struct vd_engine, layer);
+    VD_EACH (node, &engine->conns)
+        if (!conn_at(node)->finished)
+            return true;
+    return false;
+}
+
+static void destroy(struct vd_layer *layer)
+{
+    struct vd_engine *engine = VD_CONTAINER(layer, struct vd_engine, layer);
+    VD_EACH (node, &engine->conns)
+        vd_conn_abort(conn_at(node));
+    for (size_t i = 0; i < VD_COUNT(engine->matchers); i++) {
+        for (struct vd_posted *posted; (posted = vd_match_take_any(&engine->matchers[i]));)
+            vd_receive_fail(engine, vd_receive_of(posted), -ECANCELED);
+        vd_matcher_free(&engine->matchers[i]);
+    }
+    vd_queue_clear(&engine->worker->queue);
+    for (struct vd_node *node; (node = vd_list_pop(&engine->claimed));) {
+        struct vd_message *message = VD_CONTAINER(node, struct vd_message, held.node);
+        struct vd_conn *conn = message->conn;
+        vd_message_free(message);
+        vd_conn_unref(conn);
+    }
+    vd_timer_stop(engine->worker, &engine->alive_timer);
+    struct vd_pool *pools[] = {&engine->receives,  &engine->messages, &engine->outgoing,
+                               &engine->transfers, &engine->controls, &engine->notices};
+    for (size_t i = 0; i < VD_COUNT(pools); i++)
+        vd_pool_clear(pools[i]);
+    free(engine);
+}
+
+struct vd_engine *vd_engine_create(struct vd_worker *worker)
+{
+    struct vd_engine *engine = calloc(1, sizeof(*engine));
+    uint64_t seed;
+    if (!engine)
+        return NULL;
+    engine->layer = (struct vd_layer){shut_down, is_busy, destroy};
+    engine->worker = worker;
+    engine->receives.size = sizeof(struct vd_receive);
+    engine->messages.size = sizeof(struct vd_message) + VD_TINY_MAX;
+    engine->outgoing.size = sizeof(struct vd_outgoing);
+    engine->transfers.size = vd_transfer_object_size();
+    engine->controls.size = vd_control_object_size();
+    engine->notices.size = sizeof(struct notice);
+    vd_list_init(&engine->conns);
+    vd_list_init(&engine->claimed);
+    vd_list_init(&engine->watched);
+    randombytes_buf(&seed, sizeof(seed));
+    for (size_t i = 0; i < VD_COUNT(engine->matchers); i++)
+        vd_matcher_init(&engine->matchers[i], seed);
+    worker->layers[VD_LAYER_VI] = &engine->layer;
+    return engine;
+}
+
+static void release_notice(struct vd_event *event)
+{
+    struct notice *notice = VD_CONTAINER(event, struct notice, event);
+    vd_pool_put(&notice->engine->notices, notice);
+}
+
+void vd_conn_notice(struct vd_conn *conn, const struct vd_completion *completion)
+{
+    struct notice *notice = vd_pool_get(&conn->engine->notices);
+    if (!notice) {
+        vd_conn_starved(conn);
+        return;
+    }
+    *notice = (struct notice){{.completion = *completion, .release = release_notice}, conn->engine};
+    notice->event.completion.context = conn->context;
+    notice->event.completion.conn = conn;
+    vd_queue_add(&conn->worker->queue, &notice->event);
+}
+
+static struct vd_source *find_source(struct vd_engine *engine, uint64_t name)
+{
+    struct vd_source *source;
+    HASH_FIND(hh, engine->sources, &name, sizeof(name), source);
+    return source;
+}
+
+int vd_source_join(struct vd_conn *conn, uint64_t name)
+{
+    struct vd_engine *engine = conn->engine;
+    if (name & OWN_NAME)
+        return -EINVAL;
+    name = name ? name : conn->source;
+    struct vd_source *source = find_source(engine, name);
+    if (source) {
+        engine->dead_sources -= source->live == 0;
+    } else {
+        source = calloc(1, sizeof(*source));
+        if (!source)
+            return -ENOMEM;
+        source->name = name;
+        HASH_ADD(hh, engine->sources, name, sizeof(name), source);
+        if (!source->hh.tbl) {
+            free(source);
+            return -ENOMEM;
+        }
+    }
+    source->live++;
+    source->users++;
+    conn->named = source;
+    conn->counted = true;
+    conn->source = name;
+    return 0;
+}
+
+uint64_t vd_source_invent(struct vd_engine *engine)
+{
+    return OWN_NAME | ++engine->last_source;
+}
+
+void vd_source_end(struct vd_conn *conn, int status)
+{
+    struct vd_engine *engine = conn->engine;
+    struct vd_node receives;
+    if (!conn->counted)
+        return;
+    conn->counted = false;
+    if (--conn->named->live > 0)
+        return;
+    conn->named->status = status;
+    engine->dead_sources++;
+    vd_list_init(&receives);
+    for (size_t i = 0; i < VD_COUNT(engine->matchers); i++)
+        vd_match_take_by_source(&engine->matchers[i], conn->source, &receives);
+    for (struct vd_node *node; (node = vd_list_pop(&receives));)
+        vd_receive_fail(engine, vd_receive_of(VD_CONTAINER(node, struct vd_posted, node)), status);
+}
+
+void vd_source_leave(struct vd_conn *conn)
+{
+    struct vd_engine *engine = conn->engine;
+    struct vd_source *source = conn->named;
+    vd_source_end(conn, -ECANCELED);
+    conn->named = NULL;
+    if (!source || --source->users > 0)
+        return;
+    engine->dead_sources--;
+    HASH_DEL(engine->sources, source);
+    free(source);
+}
+
+int vd_source_status(struct vd_engine *engine, uint64_t name)
+{
+    const struct vd_source *source = find_source(engine, name);
+    if (!source)
+        return name & OWN_NAME ? -ECANCELED : 0; /* no future connection can have a name that we invented */
+    return source->live == 0 ? source->status : 0;
+}

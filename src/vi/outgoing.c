@@ -1,0 +1,252 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* An operation from its start to its completion: the peer's answers, and the data that they call for. */
+#include "vi/outgoing.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+static void release(struct vd_event *event)
+{
+    struct vd_outgoing *op = VD_CONTAINER(event, struct vd_outgoing, event);
+    vd_pool_put(&op->engine->outgoing, op);
+}
+
+void vd_outgoing_complete(struct vd_outgoing *op, int status)
+{
+    free(op->copy);
+    op->event.release = release;
+    op->event.completion.status = status;
+    if (status != 0)
+        op->event.completion.len = 0;
+    if (op->request.flags & VD_INJECT)
+        release(&op->event);
+    else
+        vd_queue_add(&op->conn->worker->queue, &op->event);
+}
+
+static void retire(struct vd_outgoing *op, int status)
+{
+    struct vd_conn_tx *tx = &op->conn->tx;
+    vd_list_unlink(&op->event.node);
+    tx->started_count--;
+    tx->rendezvous_count -= op->rendezvous;
+    if (tx->barrier == op)
+        tx->barrier = NULL;
+    vd_ids_remove(&tx->ids, op->id);
+    vd_outgoing_complete(op, status);
+}
+
+bool vd_outgoing_name(struct vd_outgoing *op)
+{
+    op->id = vd_ids_add(&op->conn->tx.ids, op);
+    if (op->id != 0)
+        return true;
+    vd_conn_starved(op->conn);
+    return false;
+}
+
+/* A flush asks only once all before it have completed, so that its question is behind all their data. */
+void vd_outgoing_offer_turn(struct vd_conn *conn)
+{
+    struct vd_outgoing *op = vd_outgoing_first(&conn->tx.started);
+    if (!op || op->awaits != VD_AWAIT_TURN)
+        return;
+    op->awaits = VD_AWAIT_RESULT;
+    if (vd_outgoing_name(op))
+        vd_control_report(conn, VD_REPORT_ASK, op->id, 0, 0);
+}
+
+void vd_outgoing_got(struct vd_outgoing *op, unsigned awaited)
+{
+    struct vd_conn *conn = op->conn;
+    op->awaits &= ~awaited;
+    if (op->awaits != 0)
+        return;
+    retire(op, op->event.completion.status);
+    vd_outgoing_offer_turn(conn);
+    if (conn->tx.fast_len == 0 || conn->tx.wants_ready)
+        vd_backlog_pump(conn);
+    vd_conn_settled(conn);
+}
+
+struct vd_packet vd_outgoing_done_packet(const struct vd_outgoing *op, unsigned flags)
+{
+    const struct vd_request *request = &op->request;
+    const bool imm = request->flags & VD_IMM;
+    struct vd_packet done = {.flags = flags, .id = op->peer_id, .segment = request->remote, .first = request->imm};
+    if (request->op == VD_OP_SEND)
+        done.type = imm ? VD_PKT_3WAY_DONE_IMM : VD_PKT_3WAY_DONE;
+    else if (request->op == VD_OP_PUT)
+        done.type = imm ? VD_PKT_PUT_DONE_IMM : VD_PKT_PUT_DONE;
+    else
+        done.type = VD_PKT_GET_DONE;
+    return done;
+}
+
+/* Returns false if that has ended the connection, and with it @op. */
+static bool send_done(struct vd_outgoing *op, unsigned flags)
+{
+    struct vd_conn *conn = op->conn;
+    const struct vd_packet done = vd_outgoing_done_packet(op, flags);
+    vd_control_send(conn, &done);
+    return conn->state != VD_CONN_ENDED;
+}
+
+static void link_done(struct vd_link_op *link_op)
+{
+    struct vd_outgoing *op = VD_CONTAINER(link_op, struct vd_outgoing, link_op);
+    op->conn->tx.unsent--;
+    if (!op->owes_done || send_done(op, 0))
+        vd_outgoing_got(op, VD_AWAIT_LINK);
+}
+
+void vd_outgoing_post_link_op(struct vd_outgoing *op, enum vd_link_verb verb, const struct vd_packet *behind)
+{
+    struct vd_conn *conn = op->conn;
+    op->link_op.verb = verb;
+    op->link_op.done = link_done;
+    op->awaits |= VD_AWAIT_LINK;
+    conn->tx.unsent++;
+    const bool done = vd_link_post(conn->link, &op->link_op);
+    if (behind)
+        vd_control_send(conn, behind);
+    if (done && conn->state != VD_CONN_ENDED)
+        link_done(&op->link_op);
+}
+
+/* The last write's DONE goes right behind it. Any other waits, so that no OK can find the link op still in use. */
+static void move_part(struct vd_outgoing *op, const struct vd_packet *ok)
+{
+    struct vd_conn *conn = op->conn;
+    const bool last = ok->flags & VD_WIRE_LAST;
+    const bool reads = op->request.op == VD_OP_GET;
+    const struct vd_packet done = vd_outgoing_done_packet(op, 0);
+    op->link_op = (struct vd_link_op){.key = ok->segment.key, .addr = ok->segment.addr, .data = op->data};
+    vd_cursor_skip(&op->link_op.data, ok->first);
+    vd_cursor_limit(&op->link_op.data, ok->segment.len);
+    op->owes_done = reads || !last;
+    op->awaits &= last ? ~(VD_AWAIT_OK | VD_AWAIT_TAKEN) : ~VD_AWAIT_TAKEN;
+    if (last && conn->tx.barrier == op) {
+        conn->tx.barrier = NULL;
+        vd_task_queue(conn->worker, &conn->task);
+    }
+    if (ok->segment.len > 0)
+        vd_outgoing_post_link_op(op, reads ? VD_LINK_READ : VD_LINK_WRITE, op->owes_done ? NULL : &done);
+    else if (send_done(op, 0))
+        vd_outgoing_got(op, 0);
+}
+
+/* If either side's copy fails, the receiver starts again with a plain OK; so that stays awaited until both are done. */
+static void begin_share(struct vd_outgoing *op, const struct vd_packet *ok)
+{
+    struct vd_conn *conn = op->conn;
+    op->share = (struct vd_share){.local = op->data.at,
+                                  .len = ok->segment.len,
+                                  .remote = ok->segment,
+                                  .ticket = ok->segment.key,
+                                  .sending = true};
+    op->share_failed = false;
+    op->awaits |= VD_AWAIT_COPY | VD_AWAIT_TAKEN;
+    vd_list_append(&conn->tx.copying, &op->copying);
+    vd_task_queue(conn->worker, &conn->task);
+}
+
+static void end_share(struct vd_outgoing *op)
+{
+    vd_list_unlink(&op->copying);
+    if (send_done(op, op->share_failed ? VD_WIRE_FAILED : 0))
+        vd_outgoing_got(op, VD_AWAIT_COPY);
+}
+
+void vd_outgoing_copy(struct vd_conn *conn)
+{
+    uint64_t copied = 0;
+    while (conn->state == VD_CONN_OPEN && !vd_list_empty(&conn->tx.copying)) {
+        struct vd_outgoing *op = VD_CONTAINER(conn->tx.copying.next, struct vd_outgoing, copying);
+        if (copied >= VD_COPY_SLICE) {
+            vd_task_queue(conn->worker, &conn->task);
+            return;
+        }
+        const uint64_t before = op->share.copied;
+        const int more = conn->link->direct->step(conn->link, &op->share);
+        copied += op->share.copied - before;
+        op->share_failed = more < 0;
+        if (more <= 0)
+            end_share(op);
+    }
+}
+
+void vd_outgoing_on_ok(struct vd_conn *conn, const struct vd_packet *ok)
+{
+    struct vd_outgoing *op = vd_ids_find(&conn->tx.ids, ok->id);
+    const enum vd_op kind = ok->type == VD_PKT_3WAY_OK ? VD_OP_SEND : ok->type == VD_PKT_PUT_OK ? VD_OP_PUT : VD_OP_GET;
+    const bool share = ok->flags & VD_WIRE_SHARE;
+    if (!op || op->request.op != kind || (op->awaits & (VD_AWAIT_OK | VD_AWAIT_LINK | VD_AWAIT_COPY)) != VD_AWAIT_OK ||
+        ok->first > op->data.left || ok->segment.len > op->data.left - ok->first ||
+        (share && !(op->rendezvous && op->offered))) {
+        vd_conn_violated(conn, "an OK that fits no request");
+        return;
+    }
+    op->peer_id = ok->reply_id;
+    if (share)
+        begin_share(op, ok);
+    else
+        move_part(op, ok);
+}
+
+/* The receiver has claimed all that we had not, so our share is over too. */
+static void on_taken(struct vd_outgoing *op)
+{
+    op->awaits &= op->share_failed ? ~VD_AWAIT_TAKEN : ~(VD_AWAIT_TAKEN | VD_AWAIT_OK);
+    if (op->awaits & VD_AWAIT_COPY)
+        end_share(op);
+    else
+        vd_outgoing_got(op, 0);
+}
+
+/* Without VD_DELIVERED a small message would not hear what became of it, so a large one does not either. */
+static void on_result(struct vd_outgoing *op, const struct vd_packet *result)
+{
+    const bool writes = op->request.op == VD_OP_SEND || op->request.op == VD_OP_PUT;
+    if (!writes || op->request.flags & VD_DELIVERED || result->status == -ESHUTDOWN)
+        op->event.completion.status = result->status;
+    if (op->request.op == VD_OP_ATOMIC)
+        op->event.completion.imm = result->first;
+    op->awaits &= ~(VD_AWAIT_RESULT | VD_AWAIT_OK | VD_AWAIT_TAKEN);
+    if (op->awaits & VD_AWAIT_COPY)
+        end_share(op);
+    else
+        vd_outgoing_got(op, 0);
+}
+
+static void on_broken(struct vd_conn *conn, const struct vd_outgoing *op, int status)
+{
+    char text[VD_ERROR_MAX];
+    snprintf(text, sizeof(text), "the peer refused an operation of ours: %s", vd_strerror(status));
+    vd_conn_end(conn, status, op, text);
+}
+
+void vd_outgoing_on_report(struct vd_conn *conn, const struct vd_packet *report)
+{
+    struct vd_outgoing *op = vd_ids_find(&conn->tx.ids, report->id);
+    const bool brings_nothing = op && (op->request.op == VD_OP_GET || op->request.op == VD_OP_MAP);
+    if (report->report == VD_REPORT_BROKEN && report->status != 0)
+        on_broken(conn, op, report->status);
+    else if (report->report == VD_REPORT_TAKEN && op && op->awaits & VD_AWAIT_TAKEN)
+        on_taken(op);
+    else if (report->report == VD_REPORT_RESULT && op && op->awaits & (VD_AWAIT_RESULT | VD_AWAIT_OK) &&
+             !(brings_nothing && report->status == 0))
+        on_result(op, report);
+    else
+        vd_conn_violated(conn, "a report that fits no operation");
+}
+
+void vd_outgoing_fail_all(struct vd_conn *conn, int status, const struct vd_outgoing *culprit)
+{
+    for (struct vd_outgoing *op; (op = vd_outgoing_first(&conn->tx.started));) {
+        conn->tx.unsent -= (op->awaits & VD_AWAIT_LINK) != 0;
+        retire(op, op == culprit ? conn->setup.status : status);
+    }
+    vd_list_init(&conn->tx.copying);
+    vd_ids_clear(&conn->tx.ids);
+}

@@ -1,0 +1,83 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Operations that we start: sends, puts, gets, atomics, flushes and maps. */
+#ifndef VD_VI_OUTGOING_H
+#define VD_VI_OUTGOING_H
+
+#include "vi/conn.h"
+
+/* What an operation awaits. It completes when that is nothing. */
+#define VD_AWAIT_LINK 0x01
+#define VD_AWAIT_OK 0x02
+#define VD_AWAIT_COPY 0x04
+#define VD_AWAIT_TAKEN 0x08
+#define VD_AWAIT_RESULT 0x10
+#define VD_AWAIT_TURN 0x20 /* a flush: for the operations before it */
+
+/* An operation as the user gives it. */
+struct vd_request {
+    enum vd_op op;
+    unsigned flags;
+    void *context;
+    const struct iovec *iov;
+    size_t iov_count;
+    struct vd_segment remote; /* a transfer's `len` is the sum of the pieces */
+    uint64_t tag;             /* or the value that an atomic expects */
+    uint64_t imm;             /* or its operand */
+    bool swap;
+};
+
+struct vd_outgoing {
+    struct vd_event event; /* its node is in the backlog, then among the started */
+    struct vd_conn *conn;
+    struct vd_engine *engine;
+    struct vd_request request;
+    struct vd_cursor data;
+    void *copy; /* of the iovec array, or of injected bytes */
+    unsigned awaits;
+    bool rendezvous;
+    bool offered;   /* the receiver may copy from `data` itself */
+    bool owes_done; /* once the link op is done */
+    bool share_failed;
+    uint32_t id, peer_id;
+    struct vd_link_op link_op;
+    struct vd_share share;
+    struct vd_node copying;
+};
+
+static inline struct vd_outgoing *vd_outgoing_first(const struct vd_node *list)
+{
+    return vd_list_empty(list) ? NULL : VD_CONTAINER(list->next, struct vd_outgoing, event.node);
+}
+
+/* backlog.c */
+/* The whole of a public call that posts, but for its fast path. */
+int vd_post(struct vd_conn *conn, struct vd_request *request);
+/* Starts what can start, and reopens the fast path once nothing waits. */
+void vd_backlog_pump(struct vd_conn *conn);
+/* Completes the backlog with @status, but for injected operations if @keep_injected. */
+void vd_backlog_fail(struct vd_conn *conn, int status, bool keep_injected);
+
+/* outgoing.c */
+/* Each of these may complete and free the operation. */
+void vd_outgoing_post_link_op(struct vd_outgoing *op, enum vd_link_verb verb, const struct vd_packet *behind);
+void vd_outgoing_got(struct vd_outgoing *op, unsigned awaited);
+/* For one that is on no list. */
+void vd_outgoing_complete(struct vd_outgoing *op, int status);
+/* Gives @op an id for packets. Returns false, having ended the connection, if it cannot. */
+bool vd_outgoing_name(struct vd_outgoing *op);
+struct vd_packet vd_outgoing_done_packet(const struct vd_outgoing *op, unsigned flags);
+void vd_outgoing_offer_turn(struct vd_conn *conn);
+void vd_outgoing_on_ok(struct vd_conn *conn, const struct vd_packet *ok);
+void vd_outgoing_on_report(struct vd_conn *conn, const struct vd_packet *report);
+/* Copies a slice of the shares that wait. */
+void vd_outgoing_copy(struct vd_conn *conn);
+void vd_outgoing_fail_all(struct vd_conn *conn, int status, const struct vd_outgoing *culprit);
+
+/* send.c and rma.c. `can_start` sends nothing; `start` follows it at once, with the operation among the started. */
+bool vd_send_can_start(struct vd_outgoing *op);
+void vd_send_start(struct vd_outgoing *op);
+bool vd_rma_can_start(struct vd_outgoing *op);
+void vd_rma_start(struct vd_outgoing *op);
+void vd_rma_on_map_ok(struct vd_conn *conn, const struct vd_packet *packet);
+
+#endif

@@ -1,0 +1,152 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The peer's requests for our memory: puts and gets that ask first, atomics and maps. */
+#include "vi/incoming.h"
+
+#include <errno.h>
+
+#define MAP_RETRY_MS 1
+#define MAP_ROOM 256 /* for the link's own record and our answer */
+
+/* Only finds the memory: whatever touches it later checks the key again. */
+static int locate(struct vd_conn *conn, const struct vd_segment *segment, unsigned right, void **out)
+{
+    *out = NULL;
+    if (segment->len == 0)
+        return 0;
+    if (vd_region_acquire(&conn->protection, segment->key, segment->addr, segment->len, right, out) != 0)
+        return -EACCES;
+    vd_region_release();
+    return 0;
+}
+
+void vd_target_put_arrived(struct vd_conn *conn, void *buf, uint64_t len, uint64_t imm)
+{
+    vd_conn_notice(
+        conn, &(struct vd_completion){.op = VD_OP_PUT_ARRIVED, .buf = buf, .len = len, .imm = imm, .flags = VD_IMM});
+}
+
+/* Under VIA's rules the put uses up a receive, which also takes the news if the put is refused. */
+static void put_into_receive(struct vd_conn *conn, const struct vd_packet *packet, void *memory, int status)
+{
+    const struct vd_envelope envelope = {
+        .len = packet->segment.len, .flags = VD_IMM | VD_BY_PUT | (packet->flags & VD_DELIVERED), .id = packet->id};
+    struct vd_receive *receive = conn->closing ? NULL : vd_receive_match(conn, &envelope);
+    if (!receive) {
+        if (conn->state == VD_CONN_OPEN)
+            vd_refuse(conn, VD_OP_PUT, packet->id, -ENOBUFS);
+        return;
+    }
+    struct vd_completion *completion = &receive->event.completion;
+    vd_receive_begin(conn, receive, &envelope);
+    if (status != 0)
+        completion->status = status;
+    if (completion->status != 0) {
+        receive->report_id = packet->id;
+        vd_receive_filled(conn, receive);
+        return;
+    }
+    completion->buf = memory;
+    completion->len = envelope.len;
+    vd_transfer_region(conn, packet, memory, receive);
+}
+
+void vd_target_on_request(struct vd_conn *conn, const struct vd_packet *packet)
+{
+    const bool reads = packet->type == VD_PKT_GET_REQ;
+    void *memory;
+    const int status = locate(conn, &packet->segment, reads ? VD_REMOTE_READ : VD_REMOTE_WRITE, &memory);
+    if (packet->type == VD_PKT_PUT_REQ_IMM && conn->strict)
+        put_into_receive(conn, packet, memory, status);
+    else if (status != 0)
+        vd_refuse(conn, reads ? VD_OP_GET : VD_OP_PUT, packet->id, status);
+    else
+        vd_transfer_region(conn, packet, memory, NULL);
+}
+
+void vd_target_on_direct_put(struct vd_conn *conn, const struct vd_packet *packet)
+{
+    const bool imm = packet->type == VD_PKT_PUT_DONE_IMM;
+    void *memory = NULL;
+    if (imm && locate(conn, &packet->segment, VD_REMOTE_WRITE, &memory) != 0) {
+        vd_refuse(conn, VD_OP_PUT, packet->id, -EACCES);
+        return;
+    }
+    if (imm)
+        vd_target_put_arrived(conn, memory, packet->segment.len, packet->first);
+    if (packet->flags & VD_DELIVERED)
+        vd_control_report(conn, VD_REPORT_RESULT, packet->id, 0, 0);
+}
+
+static uint64_t apply_atomic(void *word, const struct vd_packet *packet)
+{
+    const bool narrow = packet->segment.len == sizeof(uint32_t);
+    uint32_t old32 = packet->second;
+    uint64_t old64 = packet->second;
+    if (!(packet->flags & VD_WIRE_SWAP))
+        return narrow ? atomic_fetch_add((_Atomic uint32_t *)word, packet->first)
+                      : atomic_fetch_add((_Atomic uint64_t *)word, packet->first);
+    if (narrow)
+        atomic_compare_exchange_strong((_Atomic uint32_t *)word, &old32, packet->first);
+    else
+        atomic_compare_exchange_strong((_Atomic uint64_t *)word, &old64, packet->first);
+    return narrow ? old32 : old64;
+}
+
+void vd_target_on_atomic(struct vd_conn *conn, const struct vd_packet *packet)
+{
+    const struct vd_segment *segment = &packet->segment;
+    void *word;
+    if (segment->len != sizeof(uint32_t) && segment->len != sizeof(uint64_t)) {
+        vd_conn_violated(conn, "an atomic of an unknown width");
+        return;
+    }
+    bool allowed =
+        vd_region_acquire(&conn->protection, segment->key, segment->addr, segment->len, VD_REMOTE_ATOMIC, &word) == 0;
+    uint64_t old = 0;
+    if (allowed) {
+        allowed = (uintptr_t)word % segment->len == 0;
+        old = allowed ? apply_atomic(word, packet) : 0;
+        vd_region_release();
+    }
+    if (allowed)
+        vd_control_report(conn, VD_REPORT_RESULT, packet->id, 0, old);
+    else
+        vd_refuse(conn, VD_OP_ATOMIC, packet->id, -EACCES);
+}
+
+static void retry_map(struct vd_timer *timer)
+{
+    struct vd_conn *conn = VD_CONTAINER(timer, struct vd_conn, rx.map_timer);
+    if (conn->state == VD_CONN_OPEN)
+        vd_target_on_map(conn, &conn->rx.map_request);
+}
+
+/* The answer must follow the block at once, so both wait until there is room. */
+void vd_target_on_map(struct vd_conn *conn, const struct vd_packet *packet)
+{
+    struct vd_link *link = conn->link;
+    struct vd_packet answer = {.type = VD_PKT_MAP_OK, .id = packet->id};
+    void *memory;
+    if (vd_timer_running(&conn->rx.map_timer) || packet->segment.len == 0) {
+        vd_conn_violated(conn, "a MAP_REQ that is empty or out of turn");
+        return;
+    }
+    if (locate(conn, &packet->segment, VD_REMOTE_READ, &memory) != 0) {
+        vd_refuse(conn, VD_OP_MAP, packet->id, -EACCES);
+        return;
+    }
+    int status = -EOPNOTSUPP;
+    if (link->direct)
+        status = vd_link_reserve(link, MAP_ROOM)
+                     ? link->direct->lend(link, memory, packet->segment.len, &answer.segment)
+                     : -EAGAIN;
+    if (status == 0) {
+        vd_control_send(conn, &answer);
+    } else if (status == -EAGAIN) {
+        conn->rx.map_request = *packet;
+        conn->rx.map_timer.fire = retry_map;
+        vd_timer_start(conn->worker, &conn->rx.map_timer, vd_deadline(MAP_RETRY_MS));
+    } else {
+        vd_control_report(conn, VD_REPORT_RESULT, packet->id, status, 0);
+    }
+}

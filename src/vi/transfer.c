@@ -1,0 +1,272 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Our end of a request, OK and DONE exchange, which is the same for a large message, a put and a get: open a window,
+ * part by part if the link needs that, or copy the message directly with the sender's help.
+ */
+#include "vi/incoming.h"
+
+#include <errno.h>
+
+#define ACTIVE_MAX 32
+/* A card pins what it exposes, and the usual limit on that is 8 MiB. */
+#define CARD_ACTIVE_MAX 4
+#define CARD_PART_MAX VD_MIB
+
+struct transfer {
+    struct vd_node node;
+    struct vd_node stage; /* among the waiting or the copying */
+    enum vd_packet_type ok_type;
+    uint32_t id, peer_id;
+    unsigned flags;             /* of the request */
+    struct vd_receive *receive; /* completes with it, if any */
+    struct vd_cursor data;
+    uint64_t offset, part_len;
+    struct vd_segment remote; /* as the request had it */
+    bool active, awaits_done, peer_failed;
+    enum { PUSHED, COPYING, COPIED, COPY_FAILED } mode;
+    struct vd_share share;
+    struct vd_window window;
+};
+
+size_t vd_transfer_object_size(void)
+{
+    return sizeof(struct transfer);
+}
+
+static void send_ok(struct vd_conn *conn, struct transfer *transfer, unsigned flags, const struct vd_segment *segment)
+{
+    transfer->awaits_done = true;
+    vd_control_send(conn, &(struct vd_packet){.type = transfer->ok_type,
+                                              .flags = flags,
+                                              .id = transfer->peer_id,
+                                              .reply_id = transfer->id,
+                                              .segment = *segment,
+                                              .first = transfer->offset});
+}
+
+static void open_part(struct vd_conn *conn, struct transfer *transfer)
+{
+    struct vd_window *window = &transfer->window;
+    const bool region = transfer->ok_type != VD_PKT_3WAY_OK;
+    struct vd_segment segment = transfer->remote;
+    transfer->mode = PUSHED;
+    if (transfer->data.left > 0 && (!region || conn->link->own_keys)) {
+        *window = (struct vd_window){.data = transfer->data, .region_key = region ? transfer->remote.key : 0};
+        window->rights = transfer->ok_type == VD_PKT_GET_OK ? VD_REMOTE_READ : VD_REMOTE_WRITE;
+        vd_cursor_skip(&window->data, transfer->offset);
+        if (conn->link->own_keys)
+            vd_cursor_limit(&window->data, CARD_PART_MAX);
+        const int status = vd_link_expose(conn->link, window);
+        if (status != 0) {
+            vd_conn_end(conn, status == -ENOKEY ? -EACCES : status, NULL, conn->worker->error);
+            return;
+        }
+        segment = window->segment;
+    }
+    transfer->part_len = segment.len;
+    send_ok(conn, transfer, transfer->offset + segment.len == transfer->data.left ? VD_WIRE_LAST : 0, &segment);
+}
+
+static bool begin_copy(struct vd_conn *conn, struct transfer *transfer)
+{
+    const struct vd_link_direct *direct = conn->link->direct;
+    const struct vd_cursor *data = &transfer->data;
+    struct vd_share *share = &transfer->share;
+    if (!(transfer->flags & VD_WIRE_OFFERED) || !direct || data->run < data->left)
+        return false;
+    *share = (struct vd_share){.local = data->at, .len = data->left, .remote = transfer->remote};
+    if (!direct->begin(conn->link, share))
+        return false;
+    transfer->mode = COPYING;
+    vd_list_append(&conn->rx.copying, &transfer->stage);
+    vd_task_queue(conn->worker, &conn->task);
+    send_ok(conn, transfer, VD_WIRE_SHARE | VD_WIRE_LAST,
+            &(struct vd_segment){share->ticket ? (uintptr_t)share->local : 0, share->len, share->ticket});
+    return true;
+}
+
+static void begin_waiting(struct vd_conn *conn)
+{
+    struct vd_conn_rx *rx = &conn->rx;
+    for (struct vd_node *node; conn->state == VD_CONN_OPEN &&
+                               rx->active_count < (conn->link->own_keys ? CARD_ACTIVE_MAX : ACTIVE_MAX) &&
+                               (node = vd_list_pop(&rx->waiting));) {
+        struct transfer *transfer = VD_CONTAINER(node, struct transfer, stage);
+        transfer->active = true;
+        rx->active_count++;
+        if (!begin_copy(conn, transfer))
+            open_part(conn, transfer);
+    }
+}
+
+static void add(struct vd_conn *conn, enum vd_packet_type ok_type, uint32_t peer_id, unsigned flags,
+                const struct vd_segment *remote, struct vd_cursor data, struct vd_receive *receive)
+{
+    struct vd_conn_rx *rx = &conn->rx;
+    if (rx->transfer_count >= VD_STARTED_MAX + ACTIVE_MAX) {
+        vd_conn_violated(conn, "it asks for transfers without finishing them");
+        return;
+    }
+    struct transfer *transfer = vd_pool_get(&conn->engine->transfers);
+    const uint32_t id = transfer ? vd_ids_add(&rx->ids, transfer) : 0;
+    if (id == 0) {
+        if (transfer)
+            vd_pool_put(&conn->engine->transfers, transfer);
+        vd_conn_starved(conn);
+        return;
+    }
+    *transfer = (struct transfer){.ok_type = ok_type,
+                                  .id = id,
+                                  .peer_id = peer_id,
+                                  .flags = flags,
+                                  .receive = receive,
+                                  .data = data,
+                                  .remote = *remote};
+    vd_list_append(&rx->transfers, &transfer->node);
+    vd_list_append(&rx->waiting, &transfer->stage);
+    rx->transfer_count++;
+    begin_waiting(conn);
+}
+
+void vd_transfer_message(struct vd_conn *conn, struct vd_receive *receive, const struct vd_envelope *envelope)
+{
+    if (conn->state != VD_CONN_OPEN && receive->data.left > 0) { /* it was claimed, and the sender has gone since */
+        receive->event.completion.status = conn->refusal ? conn->refusal : -ECONNABORTED;
+        receive->event.completion.len = receive->data.left = 0;
+    }
+    if (receive->data.left > 0) {
+        add(conn, VD_PKT_3WAY_OK, envelope->id, envelope->flags, &envelope->offer, receive->data, receive);
+    } else {
+        receive->report_id = envelope->id;
+        vd_receive_filled(conn, receive);
+    }
+}
+
+void vd_transfer_region(struct vd_conn *conn, const struct vd_packet *request, void *memory, struct vd_receive *receive)
+{
+    const unsigned flags = (request->flags & VD_DELIVERED) | (request->type == VD_PKT_PUT_REQ_IMM ? VD_IMM : 0);
+    add(conn, request->type == VD_PKT_GET_REQ ? VD_PKT_GET_OK : VD_PKT_PUT_OK, request->id, flags, &request->segment,
+        vd_cursor_flat(memory, request->segment.len), receive);
+}
+
+static void free_transfer(struct vd_conn *conn, struct transfer *transfer)
+{
+    vd_list_unlink(&transfer->node);
+    vd_ids_remove(&conn->rx.ids, transfer->id);
+    conn->rx.transfer_count--;
+    vd_pool_put(&conn->engine->transfers, transfer);
+}
+
+/* All bytes are in place. The transfer stays until its DONE, which a sender that copied nothing may send much later. */
+static void finish(struct vd_conn *conn, struct transfer *transfer, uint64_t imm)
+{
+    const struct transfer was = {
+        .flags = transfer->flags, .peer_id = transfer->peer_id, .receive = transfer->receive, .data = transfer->data};
+    transfer->active = false;
+    conn->rx.active_count--;
+    if (!transfer->awaits_done)
+        free_transfer(conn, transfer);
+    if (was.receive) {
+        was.receive->event.completion.imm = imm;
+        vd_receive_filled(conn, was.receive);
+    } else {
+        if (was.flags & VD_IMM)
+            vd_target_put_arrived(conn, was.data.at, was.data.left, imm);
+        if (was.flags & VD_DELIVERED)
+            vd_control_report(conn, VD_REPORT_RESULT, was.peer_id, 0, 0);
+    }
+    begin_waiting(conn);
+}
+
+/* Call when either side's share has ended. A failure on either side is made good by a plain write of the whole. */
+static void review_copy(struct vd_conn *conn, struct transfer *transfer)
+{
+    const bool all_ours = transfer->share.copied == transfer->share.len;
+    if (transfer->mode == COPYING || (transfer->awaits_done && !(transfer->mode == COPIED && all_ours)))
+        return;
+    if (transfer->mode == COPIED && (all_ours || !transfer->peer_failed))
+        finish(conn, transfer, transfer->receive->event.completion.imm);
+    else
+        open_part(conn, transfer);
+}
+
+void vd_transfer_copy(struct vd_conn *conn)
+{
+    uint64_t copied = 0;
+    while (conn->state == VD_CONN_OPEN && !vd_list_empty(&conn->rx.copying)) {
+        struct transfer *transfer = VD_CONTAINER(conn->rx.copying.next, struct transfer, stage);
+        if (copied >= VD_COPY_SLICE) {
+            vd_task_queue(conn->worker, &conn->task);
+            return;
+        }
+        const uint64_t before = transfer->share.copied;
+        const int more = conn->link->direct->step(conn->link, &transfer->share);
+        copied += transfer->share.copied - before;
+        if (more > 0)
+            continue;
+        vd_list_remove(&transfer->stage);
+        transfer->mode = more == 0 ? COPIED : COPY_FAILED;
+        if (more == 0)
+            vd_control_report(conn, VD_REPORT_TAKEN, transfer->peer_id, 0, 0);
+        if (conn->state != VD_CONN_OPEN)
+            return;
+        if (!transfer->awaits_done)
+            conn->link->direct->end(conn->link, &transfer->share);
+        review_copy(conn, transfer);
+    }
+}
+
+static void share_done(struct vd_conn *conn, struct transfer *transfer, const struct vd_packet *done)
+{
+    transfer->peer_failed = done->flags & VD_WIRE_FAILED;
+    if (transfer->mode == COPYING)
+        return;
+    conn->link->direct->end(conn->link, &transfer->share);
+    if (transfer->active)
+        review_copy(conn, transfer);
+    else
+        free_transfer(conn, transfer);
+}
+
+static enum vd_packet_type done_type(const struct transfer *transfer)
+{
+    if (transfer->ok_type == VD_PKT_GET_OK)
+        return VD_PKT_GET_DONE;
+    if (transfer->ok_type == VD_PKT_PUT_OK)
+        return transfer->flags & VD_IMM ? VD_PKT_PUT_DONE_IMM : VD_PKT_PUT_DONE;
+    return transfer->flags & VD_IMM ? VD_PKT_3WAY_DONE_IMM : VD_PKT_3WAY_DONE;
+}
+
+void vd_transfer_on_done(struct vd_conn *conn, const struct vd_packet *done)
+{
+    struct transfer *transfer = vd_ids_find(&conn->rx.ids, done->id);
+    if (!transfer || !transfer->awaits_done || done->type != done_type(transfer)) {
+        vd_conn_violated(conn, "a DONE that fits no transfer");
+        return;
+    }
+    transfer->awaits_done = false;
+    if (transfer->mode != PUSHED) {
+        share_done(conn, transfer, done);
+        return;
+    }
+    vd_link_withdraw(conn->link, &transfer->window);
+    transfer->offset += transfer->part_len;
+    if (transfer->offset < transfer->data.left)
+        open_part(conn, transfer);
+    else
+        finish(conn, transfer, done->first);
+}
+
+/* Tickets stay taken, which tells the link that the peer may be writing. */
+void vd_transfer_drop_all(struct vd_conn *conn)
+{
+    struct vd_conn_rx *rx = &conn->rx;
+    VD_EACH (node, &rx->transfers) {
+        struct transfer *transfer = VD_CONTAINER(node, struct transfer, node);
+        vd_link_withdraw(conn->link, &transfer->window);
+        free_transfer(conn, transfer);
+    }
+    vd_list_init(&rx->waiting);
+    vd_list_init(&rx->copying);
+    vd_ids_clear(&rx->ids);
+}

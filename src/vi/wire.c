@@ -1,0 +1,141 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The names and layouts of packets. */
+#include "vi/wire.h"
+
+#include <errno.h>
+
+#define HEADER_LEN 8
+#define SEGMENT_LEN 20
+
+/* What follows the header, in this order. */
+enum { DATA_PATH = 1, REPLY_ID = 2, SEGMENT = 4, FIRST = 8, SECOND = 16 };
+
+static const struct {
+    const char *name;
+    unsigned fields;
+} types[VD_PKT_LIMIT] = {
+    [VD_PKT_EAGER] = {"EAGER", 0},
+    [VD_PKT_EAGER_IMM] = {"EAGER_IMM", 0},
+    [VD_PKT_3WAY_REQ] = {"3WAY_REQ", DATA_PATH | SEGMENT | FIRST | SECOND},
+    [VD_PKT_3WAY_OK] = {"3WAY_OK", DATA_PATH | REPLY_ID | SEGMENT | FIRST},
+    [VD_PKT_3WAY_DONE] = {"3WAY_DONE", DATA_PATH},
+    [VD_PKT_3WAY_DONE_IMM] = {"3WAY_DONE_IMM", DATA_PATH | FIRST},
+    [VD_PKT_PUT_REQ] = {"PUT_REQ", DATA_PATH | SEGMENT},
+    [VD_PKT_PUT_REQ_IMM] = {"PUT_REQ_IMM", DATA_PATH | SEGMENT},
+    [VD_PKT_PUT_OK] = {"PUT_OK", DATA_PATH | REPLY_ID | SEGMENT | FIRST},
+    [VD_PKT_PUT_DONE] = {"PUT_DONE", DATA_PATH},
+    [VD_PKT_PUT_DONE_IMM] = {"PUT_DONE_IMM", DATA_PATH | SEGMENT | FIRST},
+    [VD_PKT_REPORT] = {"REPORT", DATA_PATH | FIRST | SECOND},
+    [VD_PKT_ALIVE] = {"ALIVE", DATA_PATH},
+    [VD_PKT_CONN_LIST_REQ] = {"CONN_LIST_REQ", 0},
+    [VD_PKT_CONN_LIST_REPLY] = {"CONN_LIST_REPLY", 0},
+    [VD_PKT_CONN_REQ] = {"CONN_REQ", 0},
+    [VD_PKT_CONN_PEER_REQ] = {"CONN_PEER_REQ", 0},
+    [VD_PKT_CONN_NOMATCH] = {"CONN_NOMATCH", 0},
+    [VD_PKT_CONN_ACCEPT] = {"CONN_ACCEPT", 0},
+    [VD_PKT_CONN_PEER_ACCEPT] = {"CONN_PEER_ACCEPT", 0},
+    [VD_PKT_CONN_REJECT] = {"CONN_REJECT", 0},
+    [VD_PKT_CONN_PEER_REJECT] = {"CONN_PEER_REJECT", 0},
+    [VD_PKT_CONN_ACK] = {"CONN_ACK", 0},
+    [VD_PKT_GET_REQ] = {"GET_REQ", DATA_PATH | SEGMENT},
+    [VD_PKT_GET_OK] = {"GET_OK", DATA_PATH | REPLY_ID | SEGMENT | FIRST},
+    [VD_PKT_GET_DONE] = {"GET_DONE", DATA_PATH},
+    [VD_PKT_ATOMIC_REQ] = {"ATOMIC_REQ", DATA_PATH | SEGMENT | FIRST | SECOND},
+    [VD_PKT_MAP_REQ] = {"MAP_REQ", DATA_PATH | SEGMENT},
+    [VD_PKT_MAP_OK] = {"MAP_OK", DATA_PATH | SEGMENT},
+    [VD_PKT_CONN_CHALLENGE] = {"CONN_CHALLENGE", 0},
+    [VD_PKT_CONN_PROOF] = {"CONN_PROOF", 0},
+};
+
+/* By their codes on the wire, since errno values differ between machines. The last stands for all others. */
+static const int statuses[] = {0, -EMSGSIZE, -EACCES, -ENOBUFS, -EFAULT, -ESHUTDOWN, -EOPNOTSUPP, -ENOMEM, -EREMOTEIO};
+
+const char *vd_packet_name(unsigned type)
+{
+    return type < VD_PKT_LIMIT ? types[type].name : NULL;
+}
+
+size_t vd_eager_decode(const uint8_t *from, size_t len, struct vd_eager *out)
+{
+    const uint32_t word = len >= 4 ? vd_load_le32(from) : 0;
+    const uint8_t type = word & 0xff;
+    *out = (struct vd_eager){.layout = word >> 9 & 3, .len = word >> 11};
+    out->flags = (word >> 8 & 1 ? VD_TAGGED : 0) | (type == VD_PKT_EAGER_IMM ? VD_IMM : 0);
+    const size_t size = vd_eager_size(out->layout, out->flags);
+    if (!vd_is_eager(type) || out->layout > VD_LAYOUT_REPORTED || len < size)
+        return 0;
+    if (out->layout != VD_LAYOUT_BARE)
+        out->sequence = vd_load_le32(from + 4);
+    if (out->layout == VD_LAYOUT_REPORTED)
+        out->id = vd_load_le32(from + 8);
+    if (out->flags & VD_TAGGED)
+        out->tag = vd_load_le64(from + vd_eager_size(out->layout, 0));
+    if (out->flags & VD_IMM)
+        out->imm = vd_load_le64(from + size - 8);
+    return size;
+}
+
+size_t vd_packet_size(enum vd_packet_type type)
+{
+    const unsigned fields = types[type].fields;
+    return HEADER_LEN + (fields & REPLY_ID ? 4 : 0) + (fields & SEGMENT ? SEGMENT_LEN : 0) + (fields & FIRST ? 8 : 0) +
+           (fields & SECOND ? 8 : 0);
+}
+
+static uint64_t status_code(int status)
+{
+    uint64_t code = 0;
+    while (code < VD_COUNT(statuses) - 1 && statuses[code] != status)
+        code++;
+    return code;
+}
+
+void vd_packet_encode(uint8_t *to, const struct vd_packet *packet)
+{
+    const unsigned fields = types[packet->type].fields;
+    vd_store_le64(to, packet->type | (packet->flags & 0xff) << 8 | packet->report << 16 |
+                          status_code(packet->status) << 24 | (uint64_t)packet->id << 32);
+    to += HEADER_LEN;
+    if (fields & REPLY_ID) {
+        vd_store_le32(to, packet->reply_id);
+        to += 4;
+    }
+    if (fields & SEGMENT) {
+        vd_store_le64(to, packet->segment.addr);
+        vd_store_le64(to + 8, packet->segment.len);
+        vd_store_le32(to + 16, packet->segment.key);
+        to += SEGMENT_LEN;
+    }
+    if (fields & FIRST)
+        vd_store_le64(to, packet->first);
+    if (fields & SECOND)
+        vd_store_le64(to + 8, packet->second);
+}
+
+int vd_packet_decode(const uint8_t *from, size_t len, struct vd_packet *out)
+{
+    const uint64_t header = len >= HEADER_LEN ? vd_load_le64(from) : 0;
+    const unsigned type = header & 0xff;
+    const unsigned report = header >> 16 & 0xff;
+    if (type >= VD_PKT_LIMIT || !(types[type].fields & DATA_PATH) || len < vd_packet_size(type) ||
+        (type == VD_PKT_REPORT && (report == 0 || report >= VD_REPORT_LIMIT)))
+        return -EPROTO;
+
+    const unsigned fields = types[type].fields;
+    *out = (struct vd_packet){.type = type, .flags = header >> 8 & 0xff, .report = report, .id = header >> 32};
+    out->status = statuses[vd_min(header >> 24 & 0xff, VD_COUNT(statuses) - 1)];
+    from += HEADER_LEN;
+    if (fields & REPLY_ID) {
+        out->reply_id = vd_load_le32(from);
+        from += 4;
+    }
+    if (fields & SEGMENT) {
+        out->segment = (struct vd_segment){vd_load_le64(from), vd_load_le64(from + 8), vd_load_le32(from + 16)};
+        from += SEGMENT_LEN;
+    }
+    if (fields & FIRST)
+        out->first = vd_load_le64(from);
+    if (fields & SECOND)
+        out->second = vd_load_le64(from + 8);
+    return 0;
+}

@@ -1,0 +1,107 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The packets of an established connection, to and from bytes. docs/protocol.md has the layouts. */
+#ifndef VD_VI_WIRE_H
+#define VD_VI_WIRE_H
+
+#include "base/bytes.h"
+#include "link/link.h"
+#include "vi/packet.h"
+
+#define VD_EAGER_HEADER_MAX 28
+#define VD_EAGER_LEN_MAX ((1U << 21) - 1)
+
+/* With EAGER or EAGER_IMM, one of the six layouts. */
+enum vd_eager_layout {
+    VD_LAYOUT_BARE,      /* unreliable */
+    VD_LAYOUT_SEQUENCED, /* reliable delivery: plus a sequence number */
+    VD_LAYOUT_REPORTED,  /* reliable reception: plus the id that the report names */
+};
+
+struct vd_eager {
+    enum vd_eager_layout layout;
+    unsigned flags; /* VD_TAGGED, VD_IMM */
+    uint32_t len;
+    uint32_t sequence;
+    uint32_t id;
+    uint64_t tag, imm;
+};
+
+VD_INLINE bool vd_is_eager(uint8_t type)
+{
+    return type == VD_PKT_EAGER || type == VD_PKT_EAGER_IMM;
+}
+
+VD_INLINE size_t vd_eager_size(enum vd_eager_layout layout, unsigned flags)
+{
+    return 4 + 4 * (size_t)layout + (flags & VD_TAGGED ? 8 : 0) + (flags & VD_IMM ? 8 : 0);
+}
+
+VD_INLINE uint32_t vd_eager_word(enum vd_eager_layout layout, unsigned flags, uint32_t len)
+{
+    return (flags & VD_IMM ? VD_PKT_EAGER_IMM : VD_PKT_EAGER) | (flags & VD_TAGGED ? 1U << 8 : 0) | layout << 9 |
+           len << 11;
+}
+
+/* Returns the end of the header. */
+VD_INLINE uint8_t *vd_eager_encode(uint8_t *to, const struct vd_eager *eager)
+{
+    const uint32_t word = vd_eager_word(eager->layout, eager->flags, eager->len);
+    if (eager->layout == VD_LAYOUT_BARE)
+        vd_store_le32(to, word);
+    else
+        vd_store_le64(to, word | (uint64_t)eager->sequence << 32);
+    if (eager->layout == VD_LAYOUT_REPORTED)
+        vd_store_le32(to + 8, eager->id);
+    to += vd_eager_size(eager->layout, 0);
+    if (eager->flags & VD_TAGGED) {
+        vd_store_le64(to, eager->tag);
+        to += 8;
+    }
+    if (eager->flags & VD_IMM) {
+        vd_store_le64(to, eager->imm);
+        to += 8;
+    }
+    return to;
+}
+
+/* Returns the length of the header, or 0 if the @len bytes at @from do not begin with one. */
+size_t vd_eager_decode(const uint8_t *from, size_t len, struct vd_eager *out);
+
+enum vd_report {
+    VD_REPORT_RESULT = 1, /* the outcome of operation `id`; `first` is an atomic's old value */
+    VD_REPORT_TAKEN,      /* the receiver has copied its share of operation `id` */
+    VD_REPORT_ASK,        /* answer with a result for `id` */
+    VD_REPORT_CREDIT,     /* `id` more packets, `first` more messages and `second` more bytes may be sent */
+    VD_REPORT_BROKEN,     /* operation `id`, or one without an id, has failed and ends the connection */
+    VD_REPORT_CLOSE,      /* nothing follows */
+    VD_REPORT_LIMIT,
+};
+
+/* Flags of a request; the first three have the values of VD_TAGGED, VD_IMM and VD_DELIVERED. */
+#define VD_WIRE_OFFERED 0x08 /* 3WAY_REQ: the receiver may copy from the segment itself */
+#define VD_WIRE_SWAP 0x01    /* ATOMIC_REQ: compare and swap, not add */
+/* Of an OK. */
+#define VD_WIRE_LAST 0x01  /* no part follows this one */
+#define VD_WIRE_SHARE 0x02 /* the receiver is copying, and the segment's key is a ticket to help, or 0 */
+/* Of a DONE, beside VD_DELIVERED. */
+#define VD_WIRE_FAILED 0x01 /* the sender's share could not be copied */
+#define VD_WIRE_DIRECT 0x02 /* PUT_DONE: no request came before, and `id` is the sender's */
+
+/* Every other packet. Which fields travel depends on its type. */
+struct vd_packet {
+    enum vd_packet_type type;
+    unsigned flags;
+    enum vd_report report;
+    int status; /* a negative errno value, or 0 */
+    uint32_t id;
+    uint32_t reply_id;
+    struct vd_segment segment;
+    uint64_t first, second;
+};
+
+size_t vd_packet_size(enum vd_packet_type type);
+void vd_packet_encode(uint8_t *to, const struct vd_packet *packet);
+/* Returns 0, or -EPROTO for a packet that is short, or of a type or with a value that has no place here. */
+int vd_packet_decode(const uint8_t *from, size_t len, struct vd_packet *out);
+
+#endif
