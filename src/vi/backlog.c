@@ -101,8 +101,11 @@ static struct vd_outgoing *make_op(struct vd_conn *conn, const struct vd_request
     struct vd_outgoing *op = vd_pool_get(&conn->engine->outgoing);
     if (!op)
         return NULL;
-    op->event.completion = (struct vd_completion){
-        .context = request->context, .conn = conn, .len = request->remote.len, .op = request->op};
+    op->event.completion = (struct vd_completion){.context = request->context,
+                                                  .conn = conn,
+                                                  .len = request->remote.len,
+                                                  .op = request->op,
+                                                  .flags = request->flags & VD_TAGGED};
     op->conn = conn;
     op->engine = conn->engine;
     op->request = *request;

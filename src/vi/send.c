@@ -118,7 +118,8 @@ VD_INLINE bool send_at_once(struct vd_conn *conn, const void *buf, size_t len, u
     if (len > VD_TINY_MAX)
         tx->bytes -= len;
     if (!(flags & VD_INJECT))
-        *queue->next++ = (struct vd_completion){.context = context, .conn = conn, .len = len, .op = VD_OP_SEND};
+        *queue->next++ = (struct vd_completion){
+            .context = context, .conn = conn, .len = len, .op = VD_OP_SEND, .flags = flags & VD_TAGGED};
     const struct vd_eager header = {VD_LAYOUT_SEQUENCED, flags & HEADER_FLAGS, len, tx->sequence++, 0, tag, imm};
     vd_copy(vd_eager_encode(room, &header), buf, len);
     vd_link_commit(link, packet_len, flags & VD_INJECT);
