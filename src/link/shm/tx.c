@@ -297,6 +297,13 @@ static struct vd_link_op *first_op(const struct vd_shm *shm, const struct vd_nod
     return shm->ended || vd_list_empty(list) ? NULL : VD_CONTAINER(list->next, struct vd_link_op, node);
 }
 
+/* The upcall may send, and must not overtake the ops that still wait. */
+static void finish_op(struct vd_shm *shm, struct vd_link_op *op)
+{
+    note_waiting(shm);
+    op->done(op);
+}
+
 bool vd_shm_resume(struct vd_shm *shm)
 {
     struct vd_shm_tx *tx = &shm->tx;
@@ -305,13 +312,13 @@ bool vd_shm_resume(struct vd_shm *shm)
     send_responses(shm);
     for (struct vd_link_op *op; (op = first_op(shm, &tx->lent)) && op->scratch[LENT_UNTIL] <= ring_taken(shm);) {
         vd_list_remove(&op->node);
-        op->done(op);
+        finish_op(shm, op);
         worked = true;
     }
     for (struct vd_link_op *op; (op = first_op(shm, &tx->ops)) && send_op(shm, op);) {
         vd_list_remove(&op->node);
         if (file_op(tx, op))
-            op->done(op);
+            finish_op(shm, op);
     }
     if (shm->ended)
         return true;
