@@ -63,7 +63,7 @@ struct vd_layer {
     void (*destroy)(struct vd_layer *layer);
 };
 
-enum vd_layer_id { VD_LAYER_CM, VD_LAYER_VI, VD_LAYER_SMBD, VD_LAYER_VERBS, VD_LAYER_COUNT };
+enum vd_layer_id { VD_LAYER_CM, VD_LAYER_VI, VD_LAYER_SMBD, VD_LAYER_VERBS, VD_LAYER_IWARP, VD_LAYER_COUNT };
 
 struct vd_threads;
 

@@ -29,6 +29,8 @@ int vd_window_expose(struct vd_link *link, struct vd_window *window);
 void vd_window_withdraw(struct vd_link *link, struct vd_window *window);
 /* Withdraws the window that a peer's send names, and sets link->invalidated. Returns 0 or -ENOKEY. */
 int vd_window_invalidate(struct vd_link *link, uint32_t key);
+/* Whether @key names a window that is no part of a region, and so one whose memory only the link touches. */
+bool vd_window_is_private(const struct vd_link *link, uint32_t key);
 
 /*
  * Checks a peer's access to a window or region and sets *@out to the memory. On success, copy or make one non-blocking

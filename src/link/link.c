@@ -5,7 +5,6 @@
 #include <errno.h>
 
 #pragma weak vd_shm_driver
-#pragma weak vd_iwarp_driver
 
 static const struct vd_link_driver *const drivers[VD_LINK_RDMA + 1] = {
     [VD_LINK_SHM] = &vd_shm_driver,

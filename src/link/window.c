@@ -5,7 +5,7 @@
 #include <errno.h>
 #include <sodium.h>
 
-static struct vd_window *find(struct vd_link *link, uint32_t key)
+static struct vd_window *find(const struct vd_link *link, uint32_t key)
 {
     struct vd_window *window;
     HASH_FIND(hh, link->windows, &key, sizeof(key), window);
@@ -49,6 +49,12 @@ int vd_window_invalidate(struct vd_link *link, uint32_t key)
     vd_window_withdraw(link, window);
     link->invalidated = key;
     return 0;
+}
+
+bool vd_window_is_private(const struct vd_link *link, uint32_t key)
+{
+    const struct vd_window *window = find(link, key);
+    return window && window->region_key == 0;
 }
 
 int vd_link_acquire(struct vd_link *link, uint32_t key, uint64_t addr, uint64_t len, unsigned right,

@@ -1,0 +1,237 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Encodes and decodes MPA's start-up frames, agrees on terms, and frames segments. */
+#include "link/iwarp/mpa.h"
+
+#include "base/bytes.h"
+
+#include <errno.h>
+
+#define KEY_LEN 16
+#define FLAG_MARKERS 0x80
+#define FLAG_CRC 0x40
+#define FLAG_REJECTED 0x20
+#define FLAG_ENHANCED 0x10
+#define ENHANCED_LEN 4
+#define BIT_PEER_TO_PEER 0x80000000U
+#define BIT_RTR_SEND 0x40000000U
+#define BIT_RTR_WRITE 0x8000U
+#define BIT_RTR_READ 0x4000U
+#define DEPTHS_LEN 8
+#define MARKER_LEN 4
+#define MARKER_INTERVAL 512
+
+static const uint8_t kin_mark[4] = {'V', 'D', 'T', 1};
+
+static const char *key_of(bool reply)
+{
+    return reply ? "MPA ID Rep Frame" : "MPA ID Req Frame";
+}
+
+/* RFC 5044 7.1.1 and RFC 6581 9. */
+size_t vd_mpa_startup_encode(const struct vd_mpa_startup *frame, uint8_t out[VD_MPA_STARTUP_MAX])
+{
+    memcpy(out, key_of(frame->reply), KEY_LEN);
+    out[16] = (frame->markers ? FLAG_MARKERS : 0) | (frame->crc ? FLAG_CRC : 0) |
+              (frame->rejected ? FLAG_REJECTED : 0) | (frame->enhanced ? FLAG_ENHANCED : 0);
+    out[17] = frame->revision;
+    size_t len = VD_MPA_STARTUP_MIN;
+    if (frame->enhanced) {
+        vd_store_be32(out + len, frame->ird << 16 | frame->ord | (frame->peer_to_peer ? BIT_PEER_TO_PEER : 0) |
+                                     (frame->rtr & VD_MPA_RTR_SEND ? BIT_RTR_SEND : 0) |
+                                     (frame->rtr & VD_MPA_RTR_WRITE ? BIT_RTR_WRITE : 0) |
+                                     (frame->rtr & VD_MPA_RTR_READ ? BIT_RTR_READ : 0));
+        len += ENHANCED_LEN;
+    }
+    if (frame->private_data == VD_MPA_PRIVATE_DEPTHS) {
+        vd_store_be32(out + len, frame->private_ird);
+        vd_store_be32(out + len + 4, frame->private_ord);
+        len += DEPTHS_LEN;
+    } else if (frame->private_data == VD_MPA_PRIVATE_KIN) {
+        memcpy(out + len, kin_mark, sizeof(kin_mark));
+        len += sizeof(kin_mark);
+    }
+    vd_store_be16(out + 18, len - VD_MPA_STARTUP_MIN);
+    return len;
+}
+
+/* MS-SMBD names no byte order and Linux has used both. Depths are small, so the smaller reading is the one meant. */
+static uint32_t load_depth(const uint8_t *bytes)
+{
+    return vd_min(vd_load_be32(bytes), vd_load_le32(bytes));
+}
+
+static int decode_private(const uint8_t *bytes, size_t len, struct vd_mpa_startup *frame)
+{
+    if (frame->enhanced) {
+        if (len < ENHANCED_LEN)
+            return -EPROTO;
+        const uint32_t word = vd_load_be32(bytes);
+        frame->peer_to_peer = word & BIT_PEER_TO_PEER;
+        frame->rtr = (word & BIT_RTR_SEND ? VD_MPA_RTR_SEND : 0) | (word & BIT_RTR_WRITE ? VD_MPA_RTR_WRITE : 0) |
+                     (word & BIT_RTR_READ ? VD_MPA_RTR_READ : 0);
+        frame->ird = word >> 16 & VD_MPA_DEPTH_ANY;
+        frame->ord = word & VD_MPA_DEPTH_ANY;
+        bytes += ENHANCED_LEN;
+        len -= ENHANCED_LEN;
+    }
+    if (len == DEPTHS_LEN) {
+        frame->private_data = VD_MPA_PRIVATE_DEPTHS;
+        frame->private_ird = load_depth(bytes);
+        frame->private_ord = load_depth(bytes + 4);
+    } else if (len == sizeof(kin_mark) && memcmp(bytes, kin_mark, len) == 0) {
+        frame->private_data = VD_MPA_PRIVATE_KIN;
+    }
+    return 0;
+}
+
+int vd_mpa_startup_decode(const uint8_t *bytes, size_t len, bool reply, struct vd_mpa_startup *out)
+{
+    if (memcmp(bytes, key_of(reply), vd_min(len, KEY_LEN)) != 0)
+        return -EPROTO;
+    if (len < VD_MPA_STARTUP_MIN)
+        return (int)(VD_MPA_STARTUP_MIN - len);
+    struct vd_mpa_startup frame = {
+        .reply = reply,
+        .markers = bytes[16] & FLAG_MARKERS,
+        .crc = bytes[16] & FLAG_CRC,
+        .rejected = reply && (bytes[16] & FLAG_REJECTED),
+        .revision = bytes[17],
+        .enhanced = bytes[17] == 2 && (bytes[16] & FLAG_ENHANCED),
+    };
+    const size_t total = VD_MPA_STARTUP_MIN + vd_load_be16(bytes + 18);
+    if (frame.revision < 1 || frame.revision > 2 || total > VD_MPA_STARTUP_MAX)
+        return -EPROTO;
+    if (len < total)
+        return (int)(total - len);
+    const int status = decode_private(bytes + VD_MPA_STARTUP_MIN, total - VD_MPA_STARTUP_MIN, &frame);
+    if (status == 0)
+        *out = frame;
+    return status;
+}
+
+static uint32_t own_depth(uint32_t wanted)
+{
+    return wanted ? vd_min(wanted, VD_MPA_DEPTH_ANY - 1) : VD_MPA_DEPTH_DEFAULT;
+}
+
+struct vd_mpa_startup vd_mpa_request(const struct vd_mpa_terms *terms, bool enhanced)
+{
+    return (struct vd_mpa_startup){
+        .crc = terms->crc,
+        .revision = enhanced ? 2 : 1,
+        .enhanced = enhanced,
+        .ird = own_depth(terms->ird),
+        .ord = own_depth(terms->ord),
+        .private_data = terms->depths_in_private ? VD_MPA_PRIVATE_DEPTHS : VD_MPA_PRIVATE_KIN,
+        .private_ird = own_depth(terms->ird),
+        .private_ord = own_depth(terms->ord),
+    };
+}
+
+static bool states_depths(const struct vd_mpa_terms *terms, const struct vd_mpa_startup *peer)
+{
+    return terms->depths_in_private && peer->private_data == VD_MPA_PRIVATE_DEPTHS;
+}
+
+/* @private_limit is the field of the peer's private data that bounds our reads; 0 there means that none is given. */
+static void agree(struct vd_mpa_terms *terms, const struct vd_mpa_startup *peer, uint32_t private_limit)
+{
+    terms->crc |= peer->crc;
+    terms->markers = peer->markers;
+    terms->kin = !terms->depths_in_private && !peer->markers && peer->private_data == VD_MPA_PRIVATE_KIN;
+    terms->ird = own_depth(terms->ird);
+    if (peer->enhanced && peer->ird != VD_MPA_DEPTH_ANY)
+        terms->ord = vd_min(own_depth(terms->ord), peer->ird);
+    else if (states_depths(terms, peer) && private_limit != 0)
+        terms->ord = vd_min(own_depth(terms->ord), private_limit);
+    else
+        terms->ord = terms->ord ? own_depth(terms->ord) : 1;
+}
+
+/* A Write is best: it uses up nothing. It is also the answer to an initiator that offers none. */
+static enum vd_mpa_rtr pick_rtr(unsigned offered)
+{
+    if (offered == 0 || (offered & VD_MPA_RTR_WRITE))
+        return VD_MPA_RTR_WRITE;
+    return offered & VD_MPA_RTR_READ ? VD_MPA_RTR_READ : VD_MPA_RTR_SEND;
+}
+
+struct vd_mpa_startup vd_mpa_answer(struct vd_mpa_terms *terms, const struct vd_mpa_startup *request)
+{
+    agree(terms, request, request->private_ird);
+    struct vd_mpa_startup reply = {
+        .reply = true,
+        .crc = terms->crc, /* siw looks at the Reply's bit alone */
+        .revision = request->revision,
+        .enhanced = request->enhanced,
+        .peer_to_peer = request->peer_to_peer,
+        .rtr = request->peer_to_peer ? pick_rtr(request->rtr) : 0,
+        .ird = request->ord == VD_MPA_DEPTH_ANY ? VD_MPA_DEPTH_ANY : terms->ird,
+        .ord = request->ird == VD_MPA_DEPTH_ANY ? VD_MPA_DEPTH_ANY : terms->ord,
+        .private_data = terms->kin ? VD_MPA_PRIVATE_KIN : VD_MPA_PRIVATE_NONE,
+    };
+    if (states_depths(terms, request)) { /* worded from the initiator's side */
+        reply.private_data = VD_MPA_PRIVATE_DEPTHS;
+        reply.private_ird = terms->ord;
+        reply.private_ord = request->private_ord ? vd_min(terms->ird, request->private_ord) : terms->ird;
+    }
+    terms->rtr_by_send = reply.rtr == VD_MPA_RTR_SEND;
+    return reply;
+}
+
+void vd_mpa_conclude(struct vd_mpa_terms *terms, const struct vd_mpa_startup *reply)
+{
+    /* MS-SMBD and Linux order the two depths of a Reply differently; the smaller is safe with both. */
+    const uint32_t smaller = vd_min(reply->private_ird, reply->private_ord);
+    agree(terms, reply, smaller ? smaller : vd_max(reply->private_ird, reply->private_ord));
+    if (reply->enhanced && reply->ord != VD_MPA_DEPTH_ANY)
+        terms->ird = vd_max(terms->ird, reply->ord);
+}
+
+/* RFC 5044 4.5. */
+size_t vd_mpa_segment_max(size_t mss, bool markers)
+{
+    const size_t marks = markers ? MARKER_LEN * ((mss + MARKER_INTERVAL - 1) / MARKER_INTERVAL) : 0;
+    const size_t overhead = VD_MPA_LENGTH_LEN + VD_MPA_CRC_LEN + mss % 4 + marks;
+    return vd_max(mss, overhead + 128) - overhead;
+}
+
+size_t vd_mpa_trailer(uint8_t out[VD_MPA_TRAILER_MAX], size_t segment_len, bool use_crc, uint32_t crc)
+{
+    const size_t pad = vd_mpa_trailer_len(segment_len) - VD_MPA_CRC_LEN;
+    memset(out, 0, VD_MPA_TRAILER_MAX);
+    if (use_crc)
+        vd_store_le32(out + pad, ~vd_mpa_crc(crc, out, pad));
+    return pad + VD_MPA_CRC_LEN;
+}
+
+/* RFC 5044 4.3. Spreads the @len bytes before the CRC field, from the back, and returns how many they have become. */
+static size_t insert_markers(uint8_t *frame, size_t len, size_t position)
+{
+    const size_t stride = MARKER_INTERVAL - MARKER_LEN;
+    const size_t first = -position % MARKER_INTERVAL;
+    if (first > len)
+        return len;
+    const size_t count = (len - first) / stride + 1;
+    const size_t length_at = first == 0 ? MARKER_LEN : 0;
+    size_t end = len;
+    for (size_t i = count; i-- > 0;) {
+        const size_t from = first + i * stride;
+        const size_t at = first + i * MARKER_INTERVAL;
+        memmove(frame + at + MARKER_LEN, frame + from, end - from);
+        vd_store_be32(frame + at, at == 0 ? 0 : at - length_at);
+        end = from;
+    }
+    return len + count * MARKER_LEN;
+}
+
+size_t vd_mpa_seal(uint8_t *frame, size_t segment_len, const struct vd_mpa_terms *terms, size_t position)
+{
+    size_t len = vd_mpa_frame_len(segment_len) - VD_MPA_CRC_LEN;
+    vd_store_be16(frame, segment_len);
+    memset(frame + VD_MPA_LENGTH_LEN + segment_len, 0, 4); /* the pad; any more is in the CRC field */
+    if (VD_UNLIKELY(terms->markers))
+        len = insert_markers(frame, len, position);
+    vd_store_le32(frame + len, terms->crc ? ~vd_mpa_crc(VD_MPA_CRC_START, frame, len) : 0);
+    return len + VD_MPA_CRC_LEN;
+}

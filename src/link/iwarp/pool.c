@@ -1,0 +1,68 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The buffers that a worker's iWARP links pass around. */
+#include "link/iwarp/iwarp.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#define SPARES_MAX 16
+
+struct vd_iwarp_pool {
+    struct vd_layer layer;
+    size_t count;
+    uint8_t *spares[SPARES_MAX];
+};
+
+static void pool_shutdown(struct vd_layer *layer)
+{
+    (void)layer;
+}
+
+static bool pool_busy(struct vd_layer *layer)
+{
+    (void)layer;
+    return false;
+}
+
+static void pool_destroy(struct vd_layer *layer)
+{
+    struct vd_iwarp_pool *pool = VD_CONTAINER(layer, struct vd_iwarp_pool, layer);
+    while (pool->count > 0)
+        free(pool->spares[--pool->count]);
+    free(pool);
+}
+
+struct vd_iwarp_pool *vd_iwarp_pool(struct vd_worker *worker)
+{
+    if (!worker->layers[VD_LAYER_IWARP]) {
+        struct vd_iwarp_pool *pool = calloc(1, sizeof(*pool));
+        if (!pool)
+            return NULL;
+        pool->layer = (struct vd_layer){.shutdown = pool_shutdown, .busy = pool_busy, .destroy = pool_destroy};
+        worker->layers[VD_LAYER_IWARP] = &pool->layer;
+    }
+    return VD_CONTAINER(worker->layers[VD_LAYER_IWARP], struct vd_iwarp_pool, layer);
+}
+
+bool vd_iwarp_buffer_take(struct vd_iwarp *iw, struct vd_iwarp_buffer *buffer)
+{
+    if (buffer->bytes)
+        return true;
+    struct vd_iwarp_pool *pool = iw->pool;
+    buffer->bytes = pool->count > 0 ? pool->spares[--pool->count] : aligned_alloc(VD_CACHE_LINE, VD_IWARP_BUFFER);
+    if (!buffer->bytes)
+        vd_iwarp_fail(iw, -ENOMEM, "there is no memory for a buffer");
+    return buffer->bytes != NULL;
+}
+
+void vd_iwarp_buffer_give(struct vd_iwarp *iw, struct vd_iwarp_buffer *buffer)
+{
+    if (!buffer->bytes || buffer->start != buffer->end)
+        return;
+    struct vd_iwarp_pool *pool = iw->pool;
+    if (pool->count < SPARES_MAX)
+        pool->spares[pool->count++] = buffer->bytes;
+    else
+        free(buffer->bytes);
+    *buffer = (struct vd_iwarp_buffer){0};
+}

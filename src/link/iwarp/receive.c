@@ -1,0 +1,518 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Turns the peer's stream into placed bytes, upcalls and queued Read Requests. No I/O.
+ *
+ * A frame is normally collected in the stage and checked before it has any effect. The payload of a large one is placed
+ * as it arrives, straight from the socket, and its CRC is checked before anyone is told.
+ */
+#include "link/iwarp/iwarp.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#define DIRECT_MIN (16 * VD_KIB) /* a shorter payload is cheaper to copy than to read by itself */
+#define BULK_GLANCE (2 * VD_KIB) /* read so little into the stage while large payloads are likely to follow */
+#define BULK_MEMORY 8            /* which lasts for so many small frames */
+#define PREFIX_MAX (VD_MPA_LENGTH_LEN + VD_DDP_UNTAGGED_LEN)
+#define RESCUE_MAX 128 /* holds any Terminate */
+
+/* What is wrong with a segment, and the right that it was refused, if that is the matter. */
+struct fault {
+    enum vd_rdmap_cause cause;
+    unsigned refused;
+};
+
+static struct fault breach(enum vd_rdmap_cause cause)
+{
+    return (struct fault){.cause = cause};
+}
+
+enum vd_rdmap_cause vd_iwarp_access_cause(int status, unsigned right)
+{
+    if (status == -EACCES)
+        return VD_CAUSE_RIGHTS;
+    if (right == VD_REMOTE_READ)
+        return status == -ERANGE ? VD_CAUSE_READ_RANGE : VD_CAUSE_READ_KEY;
+    return status == -ERANGE ? VD_CAUSE_TAGGED_RANGE : VD_CAUSE_TAGGED_KEY;
+}
+
+static bool is_send(enum vd_rdmap_opcode opcode)
+{
+    return opcode >= VD_RDMAP_SEND && opcode <= VD_RDMAP_SEND_EVENT_INVALIDATE;
+}
+
+/* The read that the next response belongs to. One that is split stays queued until its last part is asked for. */
+static struct vd_link_op *oldest_read(struct vd_iwarp *iw)
+{
+    return vd_iwarp_first_op(vd_list_empty(&iw->tx.reads) ? &iw->tx.queue : &iw->tx.reads);
+}
+
+/* ---- Checks, before any byte is placed ---- */
+
+static struct fault check_access(struct vd_iwarp *iw, uint32_t key, uint64_t addr, uint64_t len, unsigned right)
+{
+    if (len == 0)
+        return breach(VD_CAUSE_NONE);
+    struct vd_cursor unused;
+    const int status = vd_link_acquire(&iw->link, key, addr, len, right, &unused);
+    if (status < 0)
+        return (struct fault){vd_iwarp_access_cause(status, right), right};
+    vd_link_release(key);
+    return breach(VD_CAUSE_NONE);
+}
+
+static enum vd_rdmap_cause check_response(struct vd_iwarp *iw)
+{
+    const struct vd_iwarp_rx *rx = &iw->rx;
+    if (iw->tx.reads_out == 0)
+        return VD_CAUSE_OPCODE;
+    if (rx->len > 0 && (rx->header.key != VD_IWARP_SINK_KEY || rx->header.offset != rx->response_len))
+        return VD_CAUSE_STREAM;
+    const size_t due = vd_min(oldest_read(iw)->data.left, VD_IWARP_MESSAGE_MAX - rx->response_len);
+    return rx->len + rx->ahead > due || (rx->header.last && rx->len < due) ? VD_CAUSE_STREAM : VD_CAUSE_NONE;
+}
+
+static enum vd_rdmap_cause check_send(const struct vd_iwarp *iw)
+{
+    const struct vd_iwarp_rx *rx = &iw->rx;
+    if (rx->header.msn != rx->send_msn)
+        return VD_CAUSE_MSN;
+    if (rx->header.offset != rx->send_len)
+        return VD_CAUSE_OFFSET;
+    return rx->send_len + rx->len + rx->ahead > iw->link.max_recv ? VD_CAUSE_TOO_LONG : VD_CAUSE_NONE;
+}
+
+/* Makes rx->header, with @len bytes of payload, the segment at hand. An announced message is checked as a whole. */
+static struct fault admit(struct vd_iwarp *iw, size_t len)
+{
+    struct vd_iwarp_rx *rx = &iw->rx;
+    rx->len = rx->left = len;
+    rx->ahead = rx->header.last || len > rx->ahead ? 0 : rx->ahead - len;
+    rx->bulk = len >= DIRECT_MIN ? BULK_MEMORY : rx->bulk - (rx->bulk > 0);
+    if (VD_LIKELY(is_send(rx->header.opcode)))
+        return breach(check_send(iw));
+    if (rx->header.opcode == VD_RDMAP_WRITE && len > 0)
+        return check_access(iw, rx->header.key, rx->header.offset, len + rx->ahead, VD_REMOTE_WRITE);
+    return breach(rx->header.opcode == VD_RDMAP_READ_RESPONSE ? check_response(iw) : VD_CAUSE_NONE);
+}
+
+/* ---- Placement ---- */
+
+/* Finds where the next @len bytes of the message go, though a Send's sink may hold fewer. Then call let_go(). */
+static bool find_place(struct vd_iwarp *iw, size_t len, struct vd_cursor *out)
+{
+    const struct vd_ddp_header *header = &iw->rx.header;
+    if (header->opcode == VD_RDMAP_READ_RESPONSE) {
+        *out = oldest_read(iw)->data;
+    } else if (header->opcode != VD_RDMAP_WRITE) {
+        *out = iw->state == VD_IWARP_OPEN ? iw->link.sink : vd_cursor_flat(NULL, 0);
+    } else {
+        const int status = vd_link_acquire(&iw->link, header->key, header->offset, len, VD_REMOTE_WRITE, out);
+        if (status < 0) {
+            vd_iwarp_terminate(iw, vd_iwarp_access_cause(status, VD_REMOTE_WRITE), NULL, 0, VD_REMOTE_WRITE);
+            return false;
+        }
+    }
+    return true;
+}
+
+static void let_go(const struct vd_ddp_header *header)
+{
+    if (header->opcode == VD_RDMAP_WRITE)
+        vd_link_release(header->key);
+}
+
+static void advance(struct vd_iwarp *iw, size_t len)
+{
+    struct vd_iwarp_rx *rx = &iw->rx;
+    rx->left -= len;
+    rx->header.offset += len;
+    if (rx->header.opcode == VD_RDMAP_READ_RESPONSE) {
+        rx->response_len += vd_cursor_skip(&oldest_read(iw)->data, len);
+    } else if (rx->header.opcode != VD_RDMAP_WRITE) {
+        rx->send_len += len;
+        if (iw->state == VD_IWARP_OPEN)
+            vd_cursor_skip(&iw->link.sink, len);
+    }
+}
+
+static void place(struct vd_iwarp *iw, const uint8_t *bytes, size_t len)
+{
+    struct vd_cursor to;
+    if (len == 0 || iw->rx.deaf || !find_place(iw, len, &to))
+        return;
+    if (iw->link.ordered)
+        vd_cursor_write_ordered(&to, bytes, len);
+    else
+        vd_cursor_write(&to, bytes, len);
+    let_go(&iw->rx.header);
+    advance(iw, len);
+}
+
+/* ---- The end of a segment ---- */
+
+/* Returns whether the Send that has just ended is to be delivered. */
+static bool end_send(struct vd_iwarp *iw)
+{
+    struct vd_iwarp_rx *rx = &iw->rx;
+    rx->send_msn++;
+    rx->send_len = rx->shown = 0;
+    rx->in_send = false;
+    iw->link.invalidated = 0;
+    if (iw->state != VD_IWARP_OPEN)
+        return false;
+    const bool invalidates =
+        rx->header.opcode == VD_RDMAP_SEND_INVALIDATE || rx->header.opcode == VD_RDMAP_SEND_EVENT_INVALIDATE;
+    if (VD_UNLIKELY(invalidates) && vd_window_invalidate(&iw->link, rx->header.key) < 0) {
+        vd_iwarp_terminate(iw, VD_CAUSE_INVALIDATE, NULL, 0, VD_REMOTE_WRITE);
+        return false;
+    }
+    return true;
+}
+
+static void end_response(struct vd_iwarp *iw)
+{
+    struct vd_link_op *op = oldest_read(iw);
+    iw->rx.response_len = 0;
+    iw->tx.reads_out--;
+    if (op->data.left == 0) {
+        vd_list_remove(&op->node);
+        op->done(op);
+    }
+}
+
+/* The segment at hand is in place and intact. */
+static void conclude(struct vd_iwarp *iw)
+{
+    struct vd_iwarp_rx *rx = &iw->rx;
+    if (rx->deaf)
+        return;
+    if (rx->header.opcode == VD_RDMAP_WRITE) {
+        rx->in_write = !rx->header.last;
+    } else if (rx->header.last && rx->header.opcode == VD_RDMAP_READ_RESPONSE) {
+        end_response(iw);
+    } else if (rx->header.last) {
+        const size_t rest = rx->send_len - rx->shown;
+        if (end_send(iw))
+            iw->link.handler->rest(&iw->link, rest);
+    }
+}
+
+/* ---- Whole frames ---- */
+
+/* Takes a segment of a Send that has had no upcall yet. Segments too short for one are gathered. */
+static void begin_send(struct vd_iwarp *iw, const uint8_t *payload)
+{
+    struct vd_iwarp_rx *rx = &iw->rx;
+    const uint8_t *head = payload;
+    size_t used = rx->len;
+    if (VD_UNLIKELY(rx->send_len > 0 || (!rx->header.last && used < VD_LINK_HEAD))) {
+        used = vd_min(used, VD_LINK_HEAD - rx->send_len);
+        memcpy(rx->head + rx->send_len, payload, used);
+        head = rx->head;
+    }
+    const size_t len = rx->send_len += used;
+    rx->left -= used;
+    rx->in_send = true;
+    if (VD_LIKELY(rx->header.last && rx->left == 0)) {
+        const bool rtr = iw->terms.rtr_by_send && len == 0;
+        iw->terms.rtr_by_send = false;
+        if (end_send(iw) && !rtr)
+            iw->link.handler->message(&iw->link, head, len, false);
+    } else if (len >= VD_LINK_HEAD) {
+        rx->shown = len;
+        iw->link.sink = vd_cursor_flat(NULL, 0);
+        iw->link.invalidated = 0;
+        if (iw->state == VD_IWARP_OPEN)
+            iw->link.handler->message(&iw->link, head, len, true);
+        place(iw, payload + used, rx->left);
+        conclude(iw);
+    }
+}
+
+static struct fault queue_request(struct vd_iwarp *iw, const uint8_t *payload)
+{
+    struct vd_iwarp_rx *rx = &iw->rx;
+    struct vd_iwarp_tx *tx = &iw->tx;
+    if (rx->header.msn != rx->read_msn++)
+        return breach(VD_CAUSE_MSN);
+    if (rx->header.offset != 0)
+        return breach(VD_CAUSE_OFFSET);
+    if (rx->len != VD_RDMAP_READ_LEN || !rx->header.last || tx->request_count == iw->terms.ird)
+        return breach(VD_CAUSE_STREAM);
+    const struct vd_rdmap_read read = vd_rdmap_read_decode(payload);
+    const struct fault fault = check_access(iw, read.source_key, read.source_addr, read.len, VD_REMOTE_READ);
+    if (fault.cause)
+        return fault;
+    if (!tx->requests)
+        tx->requests = calloc(iw->terms.ird, sizeof(read));
+    if (tx->requests)
+        tx->requests[(tx->first_request + tx->request_count++) % iw->terms.ird] = read;
+    else
+        vd_iwarp_fail(iw, -ENOMEM, "there is no memory for the peer's reads");
+    return fault;
+}
+
+static struct fault take_segment(struct vd_iwarp *iw, const uint8_t *segment, size_t len)
+{
+    struct vd_iwarp_rx *rx = &iw->rx;
+    struct fault fault = breach(vd_ddp_decode(segment, len, &rx->header));
+    if (fault.cause)
+        return fault;
+    const enum vd_rdmap_opcode opcode = rx->header.opcode;
+    const uint8_t *payload = segment + vd_ddp_header_len(opcode);
+    fault = admit(iw, len - vd_ddp_header_len(opcode));
+    if (fault.cause)
+        return fault;
+
+    if (VD_LIKELY(is_send(opcode) && rx->shown == 0)) {
+        begin_send(iw, payload);
+    } else if (opcode == VD_RDMAP_READ_REQUEST) {
+        fault = queue_request(iw, payload);
+    } else if (opcode == VD_RDMAP_TERMINATE) {
+        const unsigned cause = vd_rdmap_terminate_decode(payload, rx->len);
+        vd_iwarp_fail(iw, vd_rdmap_cause_status(cause), "the peer ended the connection because of %s (Terminate %04x)",
+                      vd_rdmap_cause_text(cause), cause);
+    } else if (opcode == VD_RDMAP_WRITE && rx->len == 0 && rx->header.key == VD_IWARP_NOTICE_KEY && iw->terms.kin) {
+        rx->ahead = vd_min(rx->header.offset, UINT32_MAX);
+    } else {
+        place(iw, payload, rx->len);
+        conclude(iw);
+    }
+    return fault;
+}
+
+static void take_frame(struct vd_iwarp *iw, const uint8_t *frame, size_t segment_len)
+{
+    if (iw->terms.crc && !vd_mpa_crc_good(vd_mpa_crc(VD_MPA_CRC_START, frame, vd_mpa_frame_len(segment_len)))) {
+        vd_iwarp_terminate(iw, VD_CAUSE_CRC, NULL, 0, 0);
+        return;
+    }
+    iw->rx.heard = true;
+    iw->tx.held = false;
+    const struct fault fault = take_segment(iw, frame + VD_MPA_LENGTH_LEN, segment_len);
+    if (VD_UNLIKELY(fault.cause))
+        vd_iwarp_terminate(iw, fault.cause, frame + VD_MPA_LENGTH_LEN, segment_len, fault.refused);
+}
+
+/* ---- Frames that are placed as they arrive ---- */
+
+static void add_to_crc(struct vd_iwarp *iw, const void *bytes, size_t len)
+{
+    if (iw->terms.crc)
+        iw->rx.crc = vd_mpa_crc(iw->rx.crc, bytes, len);
+}
+
+static const uint8_t *unstage(struct vd_iwarp *iw, size_t len)
+{
+    const uint8_t *bytes = iw->rx.stage.bytes + iw->rx.stage.start;
+    iw->rx.stage.start += len;
+    add_to_crc(iw, bytes, len);
+    return bytes;
+}
+
+static size_t prefix_len(const struct vd_iwarp_rx *rx)
+{
+    return VD_MPA_LENGTH_LEN + vd_ddp_header_len(rx->header.opcode);
+}
+
+static size_t trailer_len(const struct vd_iwarp_rx *rx, size_t payload_len)
+{
+    return vd_mpa_trailer_len(vd_ddp_header_len(rx->header.opcode) + payload_len);
+}
+
+static void open_frame(struct vd_iwarp *iw)
+{
+    iw->rx.partial = true;
+    iw->rx.crc = VD_MPA_CRC_START;
+    unstage(iw, prefix_len(&iw->rx));
+}
+
+static void close_frame(struct vd_iwarp *iw)
+{
+    unstage(iw, trailer_len(&iw->rx, iw->rx.len));
+    iw->rx.partial = false;
+    if (iw->terms.crc && !vd_mpa_crc_good(iw->rx.crc))
+        vd_iwarp_terminate(iw, VD_CAUSE_CRC, NULL, 0, 0);
+    conclude(iw);
+}
+
+/* Returns false if the frame, whose header is staged, is to be collected whole instead. */
+static bool begin_early(struct vd_iwarp *iw, const uint8_t *segment, size_t len)
+{
+    struct vd_iwarp_rx *rx = &iw->rx;
+    if (len < VD_DDP_UNTAGGED_LEN + DIRECT_MIN || !rx->heard || vd_ddp_decode(segment, len, &rx->header))
+        return false;
+    const enum vd_rdmap_opcode opcode = rx->header.opcode;
+    const bool may = opcode == VD_RDMAP_WRITE ? !iw->link.ordered && vd_iwarp_steady(iw, rx->header.key)
+                                              : opcode == VD_RDMAP_READ_RESPONSE || (is_send(opcode) && rx->shown > 0);
+    if (!may)
+        return false;
+    const struct fault fault = admit(iw, len - vd_ddp_header_len(opcode));
+    if (fault.cause)
+        vd_iwarp_terminate(iw, fault.cause, segment, len, fault.refused);
+    else
+        open_frame(iw);
+    return true;
+}
+
+/* Returns false once more bytes are needed. */
+static bool step(struct vd_iwarp *iw)
+{
+    struct vd_iwarp_rx *rx = &iw->rx;
+    const uint8_t *bytes = rx->stage.bytes + rx->stage.start;
+    const size_t staged = rx->stage.end - rx->stage.start;
+    if (VD_UNLIKELY(rx->partial)) {
+        const size_t len = vd_min(staged, rx->left);
+        place(iw, unstage(iw, len), len);
+        if (rx->left > 0 || staged - len < trailer_len(rx, rx->len))
+            return false;
+        close_frame(iw);
+        return true;
+    }
+    if (staged < VD_MPA_LENGTH_LEN)
+        return false;
+    const size_t segment_len = vd_load_be16(bytes);
+    if (staged < vd_mpa_frame_len(segment_len))
+        return staged >= PREFIX_MAX && begin_early(iw, bytes + VD_MPA_LENGTH_LEN, segment_len);
+    rx->stage.start += vd_mpa_frame_len(segment_len);
+    take_frame(iw, bytes, segment_len);
+    return true;
+}
+
+/* ---- Reading ---- */
+
+/*
+ * Plans the rest of the partial frame and, if its message was announced, the frames that follow: each payload in its
+ * place, and the trailer and header between two of them in the stage. Returns the bytes of stage that those take.
+ */
+static size_t plan_payloads(struct vd_iwarp *iw, struct vd_iwarp_plan *plan)
+{
+    const struct vd_iwarp_rx *rx = &iw->rx;
+    struct vd_cursor to;
+    if (!find_place(iw, rx->left + rx->ahead, &to))
+        return 0;
+    size_t gaps = 0;
+    size_t gap = 0;
+    size_t len = rx->left;
+    for (uint64_t ahead = rx->ahead; len > 0 && plan->frames < VD_IWARP_PLAN_FRAMES; ahead -= len) {
+        const size_t first = plan->count + (gap > 0);
+        if (first + 2 > VD_COUNT(plan->iov))
+            break;
+        size_t taken = len;
+        const size_t pieces = vd_cursor_take(&to, &taken, plan->iov + first, VD_COUNT(plan->iov) - 1 - first);
+        if (taken < len)
+            break;
+        if (gap > 0)
+            plan->iov[plan->count] = (struct iovec){rx->stage.bytes + gaps, gap};
+        plan->count = first + pieces;
+        gaps += gap;
+        gap = trailer_len(rx, plan->frames++ == 0 ? rx->len : len) + prefix_len(rx);
+        len = vd_min(ahead, VD_IWARP_PAYLOAD_MAX);
+    }
+    if (plan->frames == 0)
+        let_go(&rx->header);
+    return gaps;
+}
+
+/* Moves what is staged to the front if it could run out of room, and returns how much to read behind it. */
+static size_t plan_stage(struct vd_iwarp_rx *rx)
+{
+    struct vd_iwarp_buffer *stage = &rx->stage;
+    const size_t staged = stage->end - stage->start;
+    const size_t frame_len =
+        staged >= VD_MPA_LENGTH_LEN && !rx->partial ? vd_mpa_frame_len(vd_load_be16(stage->bytes + stage->start)) : 0;
+    if (stage->start > 0 && (staged <= DIRECT_MIN || stage->start + frame_len > VD_IWARP_BUFFER)) {
+        memmove(stage->bytes, stage->bytes + stage->start, staged);
+        stage->start = 0;
+        stage->end = staged;
+    }
+    const size_t room = VD_IWARP_BUFFER - stage->end;
+    const size_t due = rx->partial ? rx->left : vd_max(frame_len, staged) - staged;
+    return rx->bulk > 0 && !rx->deaf ? vd_min(room, due + BULK_GLANCE) : room;
+}
+
+void vd_iwarp_plan(struct vd_iwarp *iw, struct vd_iwarp_plan *plan)
+{
+    struct vd_iwarp_rx *rx = &iw->rx;
+    plan->frames = plan->count = 0;
+    const size_t room = plan_stage(rx);
+    const size_t gaps = rx->partial && rx->left > 0 && !rx->deaf ? plan_payloads(iw, plan) : 0;
+    plan->iov[plan->count++] =
+        (struct iovec){rx->stage.bytes + rx->stage.end + gaps, plan->frames ? BULK_GLANCE : room};
+}
+
+/* Whether the staged header is that of the announced message's next segment, which then is the one at hand. */
+static bool follow_notice(struct vd_iwarp *iw)
+{
+    struct vd_iwarp_rx *rx = &iw->rx;
+    const size_t len = vd_min(rx->ahead, VD_IWARP_PAYLOAD_MAX);
+    uint8_t expected[PREFIX_MAX];
+    rx->header.last = len == rx->ahead;
+    vd_store_be16(expected, vd_ddp_encode(&rx->header, expected + VD_MPA_LENGTH_LEN) + len);
+    if (memcmp(expected, rx->stage.bytes + rx->stage.start, prefix_len(rx)) != 0)
+        return false;
+    rx->len = rx->left = len;
+    rx->ahead -= len;
+    open_frame(iw);
+    return true;
+}
+
+/* A message was not sent as announced, as when a Terminate cuts it short. Stages enough of what came instead to tell.
+ */
+static void rescue(struct vd_iwarp_rx *rx, struct vd_cursor *read)
+{
+    uint8_t bytes[RESCUE_MAX];
+    const size_t len = vd_cursor_read(read, bytes, sizeof(bytes));
+    memcpy(rx->stage.bytes + rx->stage.end, bytes, len);
+    rx->stage.end += len;
+    rx->derailed = vd_cursor_skip(read, read->left) > 0;
+}
+
+/* Accounts for the payloads that a read has placed. Returns how many of its bytes are left, all of them in the stage.
+ */
+static size_t absorb(struct vd_iwarp *iw, const struct vd_iwarp_plan *plan, size_t len)
+{
+    struct vd_iwarp_rx *rx = &iw->rx;
+    struct vd_cursor read = vd_cursor_over(plan->iov, len);
+    for (size_t frame = 1;; frame++) {
+        while (rx->left > 0 && read.left > 0) {
+            const size_t run = vd_min(rx->left, read.run);
+            add_to_crc(iw, read.at, run);
+            advance(iw, vd_cursor_skip(&read, run));
+        }
+        const size_t gap = trailer_len(rx, rx->len) + prefix_len(rx);
+        if (frame == plan->frames || read.left < gap)
+            return read.left;
+        rx->stage.end += vd_cursor_skip(&read, gap);
+        close_frame(iw); /* not the message's last, so there is no upcall */
+        if (rx->deaf)
+            return 0;
+        if (!follow_notice(iw))
+            rescue(rx, &read);
+        if (!rx->partial)
+            return 0;
+    }
+}
+
+void vd_iwarp_received(struct vd_iwarp *iw, const struct vd_iwarp_plan *plan, size_t len)
+{
+    struct vd_iwarp_rx *rx = &iw->rx;
+    if (plan->frames > 0) {
+        len = absorb(iw, plan, len);
+        let_go(&rx->header);
+    }
+    rx->stage.end += len;
+    while (!rx->deaf && rx->stage.start < rx->stage.end && step(iw))
+        continue;
+    if (VD_UNLIKELY(rx->derailed) && !rx->deaf)
+        vd_iwarp_terminate(iw, VD_CAUSE_STREAM, NULL, 0, 0);
+    if (VD_UNLIKELY(rx->deaf))
+        rx->stage.start = rx->stage.end;
+}
+
+bool vd_iwarp_between_messages(const struct vd_iwarp *iw)
+{
+    const struct vd_iwarp_rx *rx = &iw->rx;
+    return rx->stage.start == rx->stage.end && !rx->partial && !rx->in_send && !rx->in_write && rx->response_len == 0;
+}

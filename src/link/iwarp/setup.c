@@ -1,0 +1,312 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The iWARP driver: connects, listens, and runs MPA's start-up exchange. */
+#include "link/iwarp/iwarp.h"
+
+#include "base/fd.h"
+#include "link/iwarp/tcp.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+struct listener {
+    struct vd_link_listener common;
+    struct vd_acceptor acceptor;
+    struct vd_link_opts opts;
+    struct vd_node setups; /* oldest first */
+    uint32_t setup_count;
+};
+
+struct vd_iwarp_setup {
+    struct vd_iwarp *iw;
+    struct listener *listener; /* NULL for an initiator */
+    struct vd_node node;
+    struct vd_addr from; /* AF_UNSPEC if any will do */
+    bool patient;
+    bool plain; /* this is the second try, with revision 1 */
+    size_t len;
+    uint8_t bytes[VD_MPA_STARTUP_MAX];
+};
+
+static struct vd_iwarp *create(struct vd_worker *worker, const struct vd_link_opts *opts)
+{
+    struct vd_iwarp_setup *setup = calloc(1, sizeof(*setup));
+    struct vd_iwarp *iw = setup ? vd_iwarp_create(worker, opts) : NULL;
+    if (!iw) {
+        free(setup);
+        return NULL;
+    }
+    setup->iw = iw;
+    setup->patient = opts->patient;
+    iw->setup = setup;
+    vd_timer_start(worker, &iw->deadline, vd_deadline(iw->timeout_ms));
+    return iw;
+}
+
+void vd_iwarp_setup_drop(struct vd_iwarp *iw)
+{
+    if (iw->setup && iw->setup->listener) {
+        vd_list_unlink(&iw->setup->node);
+        iw->setup->listener->setup_count--;
+    }
+    free(iw->setup);
+    iw->setup = NULL;
+}
+
+/* TCP is up, and from here on the kernel notices a dead host. Returns 0 or an error. */
+static int adopt_connection(struct vd_iwarp *iw, enum vd_iwarp_state state)
+{
+    int status = vd_tcp_tune(iw->fd, iw->timeout_ms);
+    if (status == 0)
+        status = vd_tcp_local(iw->fd, &iw->link.local);
+    if (status < 0)
+        return status;
+    iw->state = state;
+    if (iw->setup->patient)
+        vd_timer_stop(iw->link.worker, &iw->deadline);
+    vd_iwarp_watch(iw);
+    return 0;
+}
+
+/* Returns 0 or an error. A new socket always has room. */
+static int send_startup(struct vd_iwarp *iw, const struct vd_mpa_startup *frame)
+{
+    uint8_t bytes[VD_MPA_STARTUP_MAX];
+    const size_t len = vd_mpa_startup_encode(frame, bytes);
+    const ssize_t sent = send(iw->fd, bytes, len, MSG_NOSIGNAL);
+    if (sent < 0)
+        return errno == EPIPE ? -ECONNRESET : -errno;
+    vd_iwarp_await_ack(iw);
+    return (size_t)sent == len ? 0 : -ENOBUFS;
+}
+
+/* Reads no byte behind the frame. Returns 0, -EAGAIN, -EPROTO, or why the connection ended. */
+static int read_startup(struct vd_iwarp *iw, struct vd_mpa_startup *out)
+{
+    struct vd_iwarp_setup *setup = iw->setup;
+    for (;;) {
+        const int due = vd_mpa_startup_decode(setup->bytes, setup->len, !setup->listener, out);
+        if (due <= 0)
+            return due;
+        const ssize_t len = recv(iw->fd, setup->bytes + setup->len, due, 0);
+        if (len <= 0)
+            return len == 0 ? -ECONNRESET : -errno;
+        setup->len += len;
+    }
+}
+
+static void give_up(struct vd_iwarp *iw, int status)
+{
+    if (status == -EPROTO)
+        vd_iwarp_fail(iw, status, "the peer does not speak iWARP (MPA revision 1 or 2)");
+    else if (status == -ECONNRESET)
+        vd_iwarp_fail(iw, status, "the peer closed the TCP connection during the iWARP set-up");
+    else
+        vd_iwarp_fail(iw, status, "%s", vd_strerror(status));
+}
+
+/* ---- The initiator ---- */
+
+static int dial(struct vd_iwarp *iw)
+{
+    const struct vd_addr *from = &iw->setup->from;
+    const int fd = vd_tcp_connect(&iw->link.peer, from->any.sa_family == AF_UNSPEC ? NULL : from);
+    if (fd < 0)
+        return fd;
+    iw->fd = fd;
+    iw->state = VD_IWARP_AWAIT_TCP;
+    vd_iwarp_watch(iw);
+    return 0;
+}
+
+static int send_request(struct vd_iwarp *iw)
+{
+    int status = vd_tcp_error(iw->fd);
+    if (status == 0)
+        status = adopt_connection(iw, VD_IWARP_AWAIT_REPLY);
+    if (status < 0)
+        return status == -EPIPE ? -ECONNRESET : status;
+    /* TCP connects to itself if it happens to pick the free local port that it was asked for. */
+    if (vd_addr_port(&iw->link.local) == vd_addr_port(&iw->link.peer) &&
+        vd_addr_same_host(&iw->link.local, &iw->link.peer)) {
+        vd_tcp_abort(iw->fd);
+        return -ECONNREFUSED;
+    }
+    const struct vd_mpa_startup request = vd_mpa_request(&iw->terms, !iw->setup->plain);
+    return send_startup(iw, &request);
+}
+
+/* A responder of revision 1 answers an enhanced Request by closing (RFC 6581 10). */
+static int retry_plainly(struct vd_iwarp *iw)
+{
+    iw->setup->plain = true;
+    vd_watch_stop(iw->link.worker, &iw->watch);
+    vd_timer_stop(iw->link.worker, &iw->watchdog);
+    vd_fd_close(&iw->fd);
+    if (!vd_timer_running(&iw->deadline))
+        vd_timer_start(iw->link.worker, &iw->deadline, vd_deadline(iw->timeout_ms));
+    return dial(iw);
+}
+
+static int take_reply(struct vd_iwarp *iw)
+{
+    struct vd_mpa_startup reply = {0};
+    const int status = read_startup(iw, &reply);
+    if (status == -ECONNRESET && iw->setup->len == 0 && !iw->setup->plain)
+        return retry_plainly(iw);
+    if (status < 0)
+        return status;
+    if (reply.rejected) {
+        vd_iwarp_fail(iw, -ECONNREFUSED, "the peer rejected the iWARP connection");
+        return 0;
+    }
+    vd_mpa_conclude(&iw->terms, &reply);
+    vd_iwarp_open(iw, true);
+    iw->link.handler->connected(&iw->link);
+    return 0;
+}
+
+static int refuse_path(struct vd_worker *worker)
+{
+    return vd_worker_fail(worker, -ENODEV, "TCP needs an IP address, not a path");
+}
+
+static int connect_link(struct vd_worker *worker, const struct vd_addr *addr, const struct vd_link_opts *opts,
+                        struct vd_link **out)
+{
+    if (addr->any.sa_family == AF_UNIX)
+        return refuse_path(worker);
+    struct vd_iwarp *iw = create(worker, opts);
+    if (!iw)
+        return vd_worker_fail(worker, -ENOMEM, "there is no memory for a connection");
+    iw->link.peer = *addr;
+    if (opts->from)
+        iw->setup->from = *opts->from;
+    const int status = dial(iw);
+    if (status < 0) {
+        char text[VD_ADDR_TEXT_MAX];
+        vd_link_destroy(&iw->link);
+        return vd_worker_fail(worker, status, "cannot connect to %s: %s", vd_addr_text(addr, text),
+                              vd_strerror(status));
+    }
+    *out = &iw->link;
+    return 0;
+}
+
+/* ---- The responder ---- */
+
+static int take_request(struct vd_iwarp *iw)
+{
+    struct vd_link_listener *listener = &iw->setup->listener->common;
+    struct vd_mpa_startup request = {0};
+    int status = read_startup(iw, &request);
+    if (status < 0)
+        return status;
+    const struct vd_mpa_startup reply = vd_mpa_answer(&iw->terms, &request);
+    status = send_startup(iw, &reply);
+    if (status < 0)
+        return status;
+    vd_iwarp_open(iw, false);
+    listener->accepted(listener, &iw->link);
+    return 0;
+}
+
+void vd_iwarp_setup_ready(struct vd_iwarp *iw)
+{
+    const int status = iw->state == VD_IWARP_AWAIT_TCP     ? send_request(iw)
+                       : iw->state == VD_IWARP_AWAIT_REPLY ? take_reply(iw)
+                                                           : take_request(iw);
+    if (status < 0 && status != -EAGAIN)
+        give_up(iw, status);
+}
+
+static void drop_oldest(struct listener *listener)
+{
+    vd_link_destroy(&VD_CONTAINER(listener->setups.next, struct vd_iwarp_setup, node)->iw->link);
+}
+
+static void accepted(struct vd_acceptor *acceptor, int fd)
+{
+    struct listener *listener = VD_CONTAINER(acceptor, struct listener, acceptor);
+    struct vd_iwarp *iw = create(acceptor->worker, &listener->opts);
+    if (!iw) {
+        vd_fd_close(&fd);
+        return;
+    }
+    iw->fd = fd;
+    iw->setup->listener = listener;
+    vd_list_append(&listener->setups, &iw->setup->node);
+    listener->setup_count++;
+    if (vd_tcp_peer(fd, &iw->link.peer) < 0 || adopt_connection(iw, VD_IWARP_AWAIT_REQUEST) < 0)
+        vd_link_destroy(&iw->link);
+    else if (listener->setup_count > listener->opts.backlog)
+        drop_oldest(listener);
+}
+
+static void close_listener(struct vd_link_listener *common)
+{
+    struct listener *listener = VD_CONTAINER(common, struct listener, common);
+    vd_acceptor_stop(&listener->acceptor);
+    while (listener->setup_count > 0)
+        drop_oldest(listener);
+    free(listener);
+}
+
+static int try_bind(const struct vd_addr *addr, void *arg)
+{
+    int *fd = arg;
+    *fd = vd_tcp_listen(addr);
+    return *fd < 0 ? *fd : 0;
+}
+
+static int start_listener(struct listener *listener, struct vd_worker *worker)
+{
+    int fd = -1;
+    int status = vd_link_bind(worker, &listener->common.addr, try_bind, &fd);
+    if (status == 0)
+        status = vd_tcp_local(fd, &listener->common.addr);
+    if (status == 0)
+        return vd_acceptor_start(&listener->acceptor, worker, fd);
+    vd_fd_close(&fd);
+    return status;
+}
+
+static int listen_link(struct vd_worker *worker, const struct vd_addr *addr, const struct vd_link_opts *opts,
+                       struct vd_link_listener **out)
+{
+    if (addr->any.sa_family == AF_UNIX)
+        return refuse_path(worker);
+    struct listener *listener = calloc(1, sizeof(*listener));
+    if (!listener)
+        return vd_worker_fail(worker, -ENOMEM, "there is no memory for a listener");
+    listener->common = (struct vd_link_listener){.addr = *addr, .close = close_listener};
+    listener->acceptor.accepted = accepted;
+    listener->opts = *opts;
+    vd_list_init(&listener->setups);
+    const int status = start_listener(listener, worker);
+    if (status < 0) {
+        char text[VD_ADDR_TEXT_MAX];
+        free(listener);
+        return vd_worker_fail(worker, status, "cannot listen on %s: %s", vd_addr_text(addr, text), vd_strerror(status));
+    }
+    *out = &listener->common;
+    return 0;
+}
+
+static void report_features(vd_feature_fn *report, void *arg)
+{
+    int fd = vd_fd_adopt(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    const struct vd_feature feature = {
+        .kind = "link",
+        .name = "tcp",
+        .detail = fd >= 0 ? "iWARP over TCP" : vd_strerror(fd),
+        .usable = fd >= 0,
+    };
+    vd_fd_close(&fd);
+    report(&feature, arg);
+}
+
+const struct vd_link_driver vd_iwarp_driver = {
+    .connect = connect_link,
+    .listen = listen_link,
+    .features = report_features,
+};

@@ -1,0 +1,151 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Makes, tunes and examines TCP sockets. */
+#include "link/iwarp/tcp.h"
+
+#include "base/compiler.h"
+#include "base/fd.h"
+
+#include <errno.h>
+#include <linux/sockios.h>
+#include <linux/tcp.h>
+#include <sys/ioctl.h>
+
+#ifndef TCP_RTO_MAX_MS
+#define TCP_RTO_MAX_MS 44 /* Linux 6.15 */
+#endif
+#define STATE_CLOSE 7 /* TCP_CLOSE, whose header clashes with the one that has all of tcp_info */
+#define KEEPALIVE_SECONDS_MAX 32767
+
+static int set_option(int fd, int level, int name, int value)
+{
+    return setsockopt(fd, level, name, &value, sizeof(value)) == 0 ? 0 : -errno;
+}
+
+static int open_socket(const struct vd_addr *addr)
+{
+    return vd_fd_adopt(socket(addr->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, IPPROTO_TCP));
+}
+
+static int close_with_errno(int fd)
+{
+    const int status = -errno;
+    vd_fd_close(&fd);
+    return status;
+}
+
+int vd_tcp_connect(const struct vd_addr *addr, const struct vd_addr *from)
+{
+    const int fd = open_socket(addr);
+    if (fd < 0)
+        return fd;
+    /* Without this, the port that the kernel picks here could not be listened on until TIME-WAIT is over. */
+    if (set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1) < 0)
+        return close_with_errno(fd);
+    if (from &&
+        (set_option(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1) < 0 || bind(fd, &from->any, vd_addr_socklen(from)) < 0))
+        return close_with_errno(fd);
+    if (connect(fd, &addr->any, vd_addr_socklen(addr)) < 0 && errno != EINPROGRESS)
+        return close_with_errno(fd);
+    return fd;
+}
+
+int vd_tcp_listen(const struct vd_addr *addr)
+{
+    const int fd = open_socket(addr);
+    if (fd < 0)
+        return fd;
+    if (addr->any.sa_family == AF_INET6 && set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0) < 0)
+        return close_with_errno(fd);
+    /* With SO_REUSEADDR two sockets can bind one port, and only listen() tells which of them has it. */
+    if (set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1) < 0 || bind(fd, &addr->any, vd_addr_socklen(addr)) < 0 ||
+        listen(fd, SOMAXCONN) < 0)
+        return close_with_errno(fd);
+    return fd;
+}
+
+int vd_tcp_tune(int fd, uint32_t timeout_ms)
+{
+    /*
+     * The kernel counts whole seconds and its timers run up to an eighth late. The last probes get more than a third
+     * of the time, and the descriptor spreads the first, so that thousands of idle links do not lose theirs in one
+     * burst.
+     */
+    const int seconds = (int)vd_min(vd_max(timeout_ms / 1125, 2), KEEPALIVE_SECONDS_MAX);
+    const int interval = (int)vd_max(seconds / 8, 1);
+    const int probes = (int)vd_max(seconds / interval * (3 + fd % 2) / 8, 1);
+    const int options[][3] = {
+        {IPPROTO_TCP, TCP_NODELAY, 1},      {IPPROTO_TCP, TCP_KEEPIDLE, seconds - probes * interval},
+        {IPPROTO_TCP, TCP_KEEPCNT, probes}, {IPPROTO_TCP, TCP_KEEPINTVL, interval},
+        {SOL_SOCKET, SO_KEEPALIVE, 1},
+    };
+    for (size_t i = 0; i < VD_COUNT(options); i++) {
+        const int status = set_option(fd, options[i][0], options[i][1], options[i][2]);
+        if (status < 0)
+            return status;
+    }
+    /* Keeps a full window probed often. An older kernel refuses, and backs off to two minutes. */
+    (void)set_option(fd, IPPROTO_TCP, TCP_RTO_MAX_MS, (int)vd_max(timeout_ms / 4, 1000));
+    return 0;
+}
+
+void vd_tcp_abort(int fd)
+{
+    const struct linger none = {.l_onoff = 1};
+    (void)setsockopt(fd, SOL_SOCKET, SO_LINGER, &none, sizeof(none));
+}
+
+int vd_tcp_error(int fd)
+{
+    int error = 0;
+    socklen_t len = sizeof(error);
+    return getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &len) == 0 ? -error : -errno;
+}
+
+static int name_of(int fd, bool peer, struct vd_addr *out)
+{
+    struct vd_addr addr = {.link = out->link};
+    socklen_t len = sizeof(addr.in6);
+    if ((peer ? getpeername(fd, &addr.any, &len) : getsockname(fd, &addr.any, &len)) < 0)
+        return -errno;
+    vd_addr_unmap(&addr);
+    *out = addr;
+    return 0;
+}
+
+int vd_tcp_local(int fd, struct vd_addr *out)
+{
+    return name_of(fd, false, out);
+}
+
+int vd_tcp_peer(int fd, struct vd_addr *out)
+{
+    return name_of(fd, true, out);
+}
+
+size_t vd_tcp_mss(int fd)
+{
+    int mss = 0;
+    socklen_t len = sizeof(mss);
+    (void)getsockopt(fd, IPPROTO_TCP, TCP_MAXSEG, &mss, &len);
+    return mss;
+}
+
+struct vd_tcp_health vd_tcp_health(int fd)
+{
+    struct tcp_info info = {0};
+    socklen_t len = sizeof(info);
+    int queued = 0;
+    if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &len) < 0 || ioctl(fd, SIOCOUTQ, &queued) < 0)
+        return (struct vd_tcp_health){.unacknowledged = SIZE_MAX, .closed = true};
+    const uint32_t silent_ms = vd_min(info.tcpi_last_ack_recv, info.tcpi_last_data_recv);
+    /*
+     * Behind a full window a live peer is silent between our probes, however far apart they are, and its rate limit may
+     * swallow the answer to one of them.
+     */
+    const bool resending = info.tcpi_retransmits > 0 && (info.tcpi_snd_wnd > 0 || info.tcpi_last_data_sent < silent_ms);
+    return (struct vd_tcp_health){
+        .unacknowledged = queued,
+        .closed = info.tcpi_state == STATE_CLOSE,
+        .silent_ms = resending || info.tcpi_probes > 1 ? silent_ms : 0,
+    };
+}

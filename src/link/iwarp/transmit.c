@@ -1,0 +1,484 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Frames messages, writes, reads and responses, and writes them to the socket.
+ *
+ * Small ones are copied into the link's buffer, where many share a system call. Large ones go from where they are. If
+ * the socket takes only part of such a frame, its end is copied too, so no pointer outlives the call that checked it.
+ */
+#include "link/iwarp/iwarp.h"
+
+#include "link/iwarp/tcp.h"
+
+#include <errno.h>
+
+#define BATCH_BYTES (256 * VD_KIB) /* still in the cache for the kernel's copy, after the CRC has read them */
+#define BATCH_FRAMES 128
+#define BURST_BYTES (4 * VD_MIB) /* after these the worker's other links get a turn */
+#define CONTROL_ROOM 128         /* holds a notice, a Read Request or a Terminate */
+#define PREFIX_MAX (VD_MPA_LENGTH_LEN + VD_DDP_UNTAGGED_LEN)
+#define NUDGE_KEY 1
+
+/* ---- The socket and the buffer ---- */
+
+static bool socket_takes(const struct vd_iwarp_tx *tx)
+{
+    return !tx->held && !tx->blocked && tx->error == 0;
+}
+
+/* Takes the @result of an attempt to send @len bytes, and returns how many went. */
+static size_t note_sent(struct vd_iwarp *iw, ssize_t result, size_t len)
+{
+    if (VD_UNLIKELY(result < 0 && errno != EAGAIN)) {
+        iw->tx.error = -errno;
+        vd_task_queue(iw->link.worker, &iw->task);
+        return 0;
+    }
+    if (VD_UNLIKELY(!vd_timer_running(&iw->watchdog)))
+        vd_iwarp_await_ack(iw);
+    if (VD_UNLIKELY(result < (ssize_t)len)) {
+        iw->tx.blocked = true;
+        vd_iwarp_watch(iw);
+    }
+    return result < 0 ? 0 : result;
+}
+
+static void flush(struct vd_iwarp *iw)
+{
+    struct vd_iwarp_buffer *out = &iw->tx.out;
+    const size_t len = out->end - out->start;
+    iw->link.room = 0;
+    if (len > 0 && socket_takes(&iw->tx))
+        out->start += note_sent(iw, send(iw->fd, out->bytes + out->start, len, MSG_NOSIGNAL), len);
+    vd_iwarp_buffer_give(iw, out);
+}
+
+/* vd_link_commit()'s rule. */
+static void flush_soon(struct vd_iwarp *iw, bool urgent)
+{
+    struct vd_worker *worker = iw->link.worker;
+    if (urgent) {
+        flush(iw);
+    } else if (!iw->tx.corked && iw->tx.round != worker->round) {
+        iw->tx.round = worker->round;
+        flush(iw);
+    } else if (!iw->tx.corked) {
+        vd_task_queue(worker, &iw->task);
+    }
+}
+
+static bool make_room(struct vd_iwarp *iw, size_t room)
+{
+    struct vd_iwarp_buffer *out = &iw->tx.out;
+    if (room > VD_IWARP_BUFFER - out->end)
+        flush(iw);
+    return room <= VD_IWARP_BUFFER - out->end && vd_iwarp_buffer_take(iw, out);
+}
+
+static uint8_t *payload_at(const struct vd_iwarp_tx *tx, enum vd_rdmap_opcode opcode)
+{
+    return tx->out.bytes + tx->out.end + VD_MPA_LENGTH_LEN + vd_ddp_header_len(opcode);
+}
+
+/* Frames the @len bytes at payload_at(). */
+VD_INLINE void append(struct vd_iwarp *iw, const struct vd_ddp_header *header, size_t len)
+{
+    struct vd_iwarp_tx *tx = &iw->tx;
+    uint8_t *frame = tx->out.bytes + tx->out.end;
+    const size_t frame_len =
+        vd_mpa_seal(frame, vd_ddp_encode(header, frame + VD_MPA_LENGTH_LEN) + len, &iw->terms, tx->position);
+    tx->out.end += frame_len;
+    tx->position += frame_len;
+}
+
+static void append_empty_write(struct vd_iwarp *iw, uint32_t key, uint64_t offset)
+{
+    append(iw, &(struct vd_ddp_header){.opcode = VD_RDMAP_WRITE, .key = key, .offset = offset, .last = true}, 0);
+}
+
+void vd_iwarp_size_segments(struct vd_iwarp *iw)
+{
+    iw->tx.payload_max = VD_IWARP_PAYLOAD_MAX;
+    if (iw->terms.kin)
+        return;
+    /* A card may rely on frames that fit TCP's segments, whose size grows with the peer's window. */
+    const size_t fits = vd_mpa_segment_max(vd_tcp_mss(iw->fd), iw->terms.markers) - VD_DDP_UNTAGGED_LEN;
+    iw->tx.payload_max = vd_min(vd_max(fits, VD_LINK_BOOTSTRAP_MAX), VD_IWARP_PAYLOAD_MAX);
+}
+
+/* ---- The message at hand ---- */
+
+/* Finds its next @len bytes. Then call let_go(). */
+static bool find_source(struct vd_iwarp *iw, size_t len, struct vd_cursor *out)
+{
+    struct vd_iwarp_tx *tx = &iw->tx;
+    if (tx->op) {
+        *out = tx->op->data;
+        return true;
+    }
+    const struct vd_rdmap_read *read = &tx->requests[tx->first_request];
+    const int status = vd_link_acquire(&iw->link, read->source_key, read->source_addr, len, VD_REMOTE_READ, out);
+    if (status == 0)
+        return true;
+    tx->partial = false;
+    tx->request_count = 0;
+    vd_iwarp_terminate(iw, vd_iwarp_access_cause(status, VD_REMOTE_READ), NULL, 0, VD_REMOTE_READ);
+    return false;
+}
+
+static void let_go(const struct vd_iwarp_tx *tx)
+{
+    if (!tx->op)
+        vd_link_release(tx->requests[tx->first_request].source_key);
+}
+
+/* @len more bytes of it are framed, the first @from_head of them from a send's head. */
+static void advance(struct vd_iwarp *iw, size_t len, size_t from_head)
+{
+    struct vd_iwarp_tx *tx = &iw->tx;
+    tx->header.offset += len;
+    tx->left -= len;
+    tx->partial = tx->left > 0;
+    if (tx->op) {
+        vd_cursor_skip(&tx->op->data, len - from_head);
+        if (!tx->partial && tx->op->data.left == 0) {
+            vd_list_unlink(&tx->op->node);
+            vd_list_append(&tx->finished, &tx->op->node);
+        }
+    } else if (tx->partial) {
+        tx->requests[tx->first_request].source_addr += len;
+    } else {
+        tx->first_request = (tx->first_request + 1) % iw->terms.ird;
+        tx->request_count--;
+    }
+}
+
+static bool begins_send(const struct vd_iwarp_tx *tx)
+{
+    return !vd_ddp_tagged(tx->header.opcode) && tx->header.offset == 0;
+}
+
+/* Returns false if there is no room for the next frame. */
+static bool copy_frame(struct vd_iwarp *iw)
+{
+    struct vd_iwarp_tx *tx = &iw->tx;
+    /* The receiver needs the first frame whole to learn where the others go, so kin keep that one short. */
+    const bool short_first = begins_send(tx) && tx->in_place && iw->terms.kin;
+    const size_t len = vd_min(tx->left, short_first ? VD_LINK_HEAD : tx->payload_max);
+    const size_t from_head = begins_send(tx) ? tx->op->head_len : 0;
+    if (!make_room(iw, vd_mpa_frame_room(VD_DDP_UNTAGGED_LEN + len)))
+        return false;
+    uint8_t *payload = payload_at(tx, tx->header.opcode);
+    if (from_head > 0)
+        memcpy(payload, tx->op->head, from_head);
+    if (len > from_head) {
+        struct vd_cursor source;
+        if (!find_source(iw, len, &source))
+            return true;
+        vd_cursor_read(&source, payload + from_head, len - from_head);
+        let_go(tx);
+    }
+    tx->header.last = len == tx->left;
+    append(iw, &tx->header, len);
+    advance(iw, len, from_head);
+    return true;
+}
+
+/* Frames of the message at hand, for one sendmsg(). Headers and trailers are its glue. */
+struct batch {
+    size_t payload_len, wire_len;
+    size_t iov_count, glue_len;
+    struct iovec iov[VD_IOV_MAX + 2 * BATCH_FRAMES];
+    uint8_t glue[BATCH_FRAMES * (PREFIX_MAX + VD_MPA_TRAILER_MAX)];
+};
+
+/* Returns false if the frame is in too many pieces. */
+static bool add_frame(struct vd_iwarp *iw, struct batch *batch, struct vd_cursor *source)
+{
+    const struct vd_iwarp_tx *tx = &iw->tx;
+    const size_t len = vd_min(tx->left - batch->payload_len, tx->payload_max);
+    const bool first = batch->payload_len == 0; /* a later header joins the trailer before it */
+    const size_t at = batch->iov_count + first;
+    if (at + 2 > VD_COUNT(batch->iov))
+        return false;
+    size_t taken = len;
+    const size_t pieces = vd_cursor_take(source, &taken, batch->iov + at, VD_COUNT(batch->iov) - 1 - at);
+    if (taken < len)
+        return false;
+
+    struct vd_ddp_header header = tx->header;
+    header.offset += batch->payload_len;
+    header.last = batch->payload_len + len == tx->left;
+    uint8_t *prefix = batch->glue + batch->glue_len;
+    const size_t header_len = vd_ddp_encode(&header, prefix + VD_MPA_LENGTH_LEN);
+    const size_t prefix_len = VD_MPA_LENGTH_LEN + header_len;
+    vd_store_be16(prefix, header_len + len);
+    if (first)
+        batch->iov[at - 1] = (struct iovec){prefix, 0};
+    batch->iov[at - 1].iov_len += prefix_len;
+
+    uint32_t crc = VD_MPA_CRC_START;
+    if (iw->terms.crc) {
+        crc = vd_mpa_crc(crc, prefix, prefix_len);
+        for (size_t i = at; i < at + pieces; i++)
+            crc = vd_mpa_crc(crc, batch->iov[i].iov_base, batch->iov[i].iov_len);
+    }
+    const size_t trailer_len = vd_mpa_trailer(prefix + prefix_len, header_len + len, iw->terms.crc, crc);
+    batch->iov[at + pieces] = (struct iovec){prefix + prefix_len, trailer_len};
+    batch->iov_count = at + pieces + 1;
+    batch->glue_len += prefix_len + trailer_len;
+    batch->payload_len += len;
+    batch->wire_len += prefix_len + len + trailer_len;
+    return true;
+}
+
+/* Sends the buffer and the batch behind it. Returns the payload of the frames that are now in the socket or the buffer.
+ */
+static size_t send_batch(struct vd_iwarp *iw, struct batch *batch)
+{
+    struct vd_iwarp_tx *tx = &iw->tx;
+    const size_t buffered = tx->out.end - tx->out.start;
+    const struct msghdr message = {.msg_iov = batch->iov, .msg_iovlen = batch->iov_count};
+    const int flags = MSG_NOSIGNAL | (batch->payload_len < tx->left ? MSG_MORE : 0);
+    const size_t sent = note_sent(iw, sendmsg(iw->fd, &message, flags), buffered + batch->wire_len);
+    tx->out.start += vd_min(sent, buffered);
+    if (sent <= buffered)
+        return 0;
+
+    const size_t full_len = vd_mpa_frame_len(vd_ddp_header_len(tx->header.opcode) + tx->payload_max);
+    const size_t begun = (sent - buffered + full_len - 1) / full_len;
+    const size_t wire_len = vd_min(begun * full_len, batch->wire_len);
+    struct vd_cursor unsent = vd_cursor_over(batch->iov, buffered + wire_len);
+    vd_cursor_skip(&unsent, sent);
+    tx->out.start = 0;
+    tx->out.end = vd_cursor_read(&unsent, tx->out.bytes, unsent.left);
+    tx->position += wire_len;
+    return vd_min(begun * tx->payload_max, batch->payload_len);
+}
+
+/* Returns false if the socket takes nothing now. */
+static bool send_in_place(struct vd_iwarp *iw)
+{
+    struct vd_iwarp_tx *tx = &iw->tx;
+    if (!socket_takes(tx) || !vd_iwarp_buffer_take(iw, &tx->out))
+        return false;
+    struct vd_cursor source;
+    if (!find_source(iw, tx->left, &source))
+        return true;
+    struct batch batch;
+    batch.payload_len = batch.wire_len = batch.glue_len = batch.iov_count = 0;
+    if (tx->out.start < tx->out.end)
+        batch.iov[batch.iov_count++] = (struct iovec){tx->out.bytes + tx->out.start, tx->out.end - tx->out.start};
+    for (size_t i = 0; i < BATCH_FRAMES && batch.payload_len < vd_min(tx->left, BATCH_BYTES); i++) {
+        if (!add_frame(iw, &batch, &source))
+            break;
+    }
+    const size_t len = batch.payload_len > 0 ? send_batch(iw, &batch) : 0;
+    let_go(tx);
+    if (batch.payload_len == 0)
+        return copy_frame(iw);
+    advance(iw, len, 0);
+    return true;
+}
+
+/* ---- Which message is next ---- */
+
+static void begin_message(struct vd_iwarp *iw, struct vd_link_op *op, struct vd_ddp_header header, size_t len)
+{
+    struct vd_iwarp_tx *tx = &iw->tx;
+    tx->op = op;
+    tx->header = header;
+    tx->left = len;
+    tx->partial = true;
+    tx->in_place = len > VD_IWARP_COPY_MAX && !iw->terms.markers &&
+                   (op || vd_iwarp_steady(iw, tx->requests[tx->first_request].source_key));
+    if (len > VD_IWARP_COPY_MAX)
+        vd_iwarp_size_segments(iw);
+    if (len > VD_IWARP_PAYLOAD_MAX && iw->terms.kin)
+        append_empty_write(iw, VD_IWARP_NOTICE_KEY, len);
+}
+
+static void begin_response(struct vd_iwarp *iw)
+{
+    const struct vd_rdmap_read *read = &iw->tx.requests[iw->tx.first_request];
+    const struct vd_ddp_header header = {
+        .opcode = VD_RDMAP_READ_RESPONSE, .key = read->sink_key, .offset = read->sink_addr};
+    begin_message(iw, NULL, header, read->len);
+}
+
+/* A write or read is taken in parts. Its scratch[0] counts the bytes begun, and scratch[1] those left. */
+static size_t take_part(struct vd_link_op *op, uint64_t *addr)
+{
+    const size_t len = vd_min(op->scratch[1], VD_IWARP_MESSAGE_MAX);
+    *addr = op->addr + op->scratch[0];
+    op->scratch[0] += len;
+    op->scratch[1] -= len;
+    return len;
+}
+
+static void request_read(struct vd_iwarp *iw, struct vd_link_op *op)
+{
+    struct vd_iwarp_tx *tx = &iw->tx;
+    struct vd_rdmap_read read = {.sink_key = VD_IWARP_SINK_KEY, .source_key = op->key};
+    read.len = take_part(op, &read.source_addr);
+    vd_rdmap_read_encode(&read, payload_at(tx, VD_RDMAP_READ_REQUEST));
+    append(iw, &(struct vd_ddp_header){.opcode = VD_RDMAP_READ_REQUEST, .msn = tx->read_msn++, .last = true},
+           VD_RDMAP_READ_LEN);
+    tx->reads_out++;
+    if (op->scratch[1] == 0) {
+        vd_list_unlink(&op->node);
+        vd_list_append(&tx->reads, &op->node);
+    }
+}
+
+static void begin_op(struct vd_iwarp *iw, struct vd_link_op *op)
+{
+    struct vd_ddp_header header = {.opcode = VD_RDMAP_WRITE, .key = op->key};
+    if (op->verb == VD_LINK_SEND) {
+        header.opcode = op->key ? VD_RDMAP_SEND_INVALIDATE : VD_RDMAP_SEND;
+        header.msn = iw->tx.send_msn++;
+        begin_message(iw, op, header, op->head_len + op->data.left);
+    } else if (op->verb == VD_LINK_WRITE) {
+        const size_t len = take_part(op, &header.offset);
+        begin_message(iw, op, header, len);
+    } else if (iw->rx.deaf) {
+        vd_list_remove(&op->node); /* its response would go unheard */
+    } else {
+        iw->tx.op = op;
+        request_read(iw, op);
+    }
+}
+
+static void append_terminate(struct vd_iwarp *iw)
+{
+    struct vd_iwarp_tx *tx = &iw->tx;
+    memcpy(payload_at(tx, VD_RDMAP_TERMINATE), tx->terminate, tx->terminate_len);
+    append(iw, &(struct vd_ddp_header){.opcode = VD_RDMAP_TERMINATE, .msn = 1, .last = true}, tx->terminate_len);
+    tx->terminate_len = 0;
+}
+
+/* Endless responses would starve an owner who reserves, so they pause until it has been told and has had its turn. */
+static bool responses_pause(struct vd_iwarp *iw)
+{
+    if (iw->tx.room_round != iw->link.worker->round || iw->state != VD_IWARP_OPEN)
+        return iw->tx.wants_room;
+    vd_task_queue(iw->link.worker, &iw->task);
+    return true;
+}
+
+/* Ops and responses take turns. Returns false if nothing can begin now. */
+static bool begin_next(struct vd_iwarp *iw)
+{
+    struct vd_iwarp_tx *tx = &iw->tx;
+    struct vd_link_op *op = vd_iwarp_first_op(&tx->queue);
+    const bool may_op = op && (op->verb != VD_LINK_READ || tx->reads_out < iw->terms.ord || iw->rx.deaf);
+    const bool may_respond = tx->request_count > 0 && (op || !responses_pause(iw));
+    if (!(may_op || may_respond || tx->terminate_len > 0) || !make_room(iw, CONTROL_ROOM))
+        return false;
+    if (may_respond && (!may_op || tx->op))
+        begin_response(iw);
+    else if (may_op)
+        begin_op(iw, op);
+    else
+        append_terminate(iw);
+    return true;
+}
+
+static void frame_queued(struct vd_iwarp *iw)
+{
+    struct vd_iwarp_tx *tx = &iw->tx;
+    const size_t limit = tx->position + BURST_BYTES;
+    iw->link.room = 0;
+    while (tx->error == 0 && (tx->partial || begin_next(iw))) {
+        if (tx->partial && !(tx->in_place && !begins_send(tx) ? send_in_place(iw) : copy_frame(iw)))
+            return;
+        if (tx->position > limit) {
+            vd_task_queue(iw->link.worker, &iw->task);
+            return;
+        }
+    }
+}
+
+void vd_iwarp_transmit(struct vd_iwarp *iw)
+{
+    frame_queued(iw);
+    flush(iw);
+}
+
+/* ---- The owner's calls ---- */
+
+static bool clear_ahead(const struct vd_iwarp *iw)
+{
+    const struct vd_iwarp_tx *tx = &iw->tx;
+    return iw->state == VD_IWARP_OPEN && tx->error == 0 && !tx->partial && vd_list_empty(&tx->queue) &&
+           vd_list_empty(&tx->finished);
+}
+
+static bool fits_longest(const struct vd_iwarp *iw)
+{
+    return vd_mpa_frame_room(VD_DDP_UNTAGGED_LEN + iw->link.max_reserve) <= VD_IWARP_BUFFER - iw->tx.out.end;
+}
+
+bool vd_iwarp_writable(const struct vd_iwarp *iw)
+{
+    return clear_ahead(iw) && fits_longest(iw);
+}
+
+void *vd_iwarp_reserve(struct vd_link *link, size_t len)
+{
+    struct vd_iwarp *iw = vd_iwarp_of(link);
+    if (clear_ahead(iw) && make_room(iw, vd_mpa_frame_room(VD_DDP_UNTAGGED_LEN + len)))
+        return payload_at(&iw->tx, VD_RDMAP_SEND);
+    iw->tx.wants_room = iw->state <= VD_IWARP_OPEN;
+    return NULL;
+}
+
+void vd_iwarp_commit(struct vd_link *link, size_t len, bool urgent)
+{
+    struct vd_iwarp *iw = vd_iwarp_of(link);
+    append(iw, &(struct vd_ddp_header){.opcode = VD_RDMAP_SEND, .msn = iw->tx.send_msn++, .last = true}, len);
+    link->next = payload_at(&iw->tx, VD_RDMAP_SEND);
+    link->room = fits_longest(iw) ? link->max_reserve + 1 : 0;
+    flush_soon(iw, urgent);
+}
+
+bool vd_iwarp_post(struct vd_link *link, struct vd_link_op *op)
+{
+    struct vd_iwarp *iw = vd_iwarp_of(link);
+    struct vd_iwarp_tx *tx = &iw->tx;
+    if (op->verb == VD_LINK_SEND && op->data.left > UINT32_MAX - op->head_len)
+        vd_iwarp_fail(iw, -EMSGSIZE, "a Send holds less than 4 GiB");
+    else if (op->verb == VD_LINK_READ && iw->state == VD_IWARP_OPEN && iw->terms.ord == 0)
+        vd_iwarp_fail(iw, -EOPNOTSUPP, "the peer serves no reads");
+    if (iw->state > VD_IWARP_OPEN)
+        return false;
+    op->scratch[0] = 0;
+    op->scratch[1] = op->data.left;
+    vd_list_append(&tx->queue, &op->node);
+    if (iw->state < VD_IWARP_OPEN)
+        return false;
+
+    frame_queued(iw);
+    flush_soon(iw, false);
+    if (tx->finished.next == &op->node) {
+        vd_list_remove(&op->node);
+        return true;
+    }
+    if (!vd_list_empty(&tx->finished))
+        vd_task_queue(link->worker, &iw->task);
+    return false;
+}
+
+void vd_iwarp_nudge(struct vd_iwarp *iw)
+{
+    if (!iw->tx.partial && make_room(iw, CONTROL_ROOM)) {
+        append_empty_write(iw, NUDGE_KEY, 0);
+        flush(iw);
+    }
+}
+
+bool vd_iwarp_drained(const struct vd_iwarp *iw)
+{
+    const struct vd_iwarp_tx *tx = &iw->tx;
+    return !tx->partial && vd_list_empty(&tx->queue) && tx->request_count == 0 && tx->terminate_len == 0 &&
+           tx->out.start == tx->out.end && (tx->reads_out == 0 || iw->rx.deaf);
+}
