@@ -70,6 +70,7 @@ typedef enum _VIP_RETURN {
     VIP_NOT_REACHABLE,
     VIP_ERROR_NOT_SUPPORTED
 } VIP_RETURN;
+#define VIP_ERROR_NOT_SUPPORTED VIP_ERROR_NOT_SUPPORTED /* programs test for it with #ifndef */
 
 typedef VIP_USHORT VIP_RELIABILITY_LEVEL;
 #define VIP_SERVICE_UNRELIABLE 0x1         /* an error costs one message, and the connection lives on */
@@ -148,12 +149,12 @@ typedef union _VIP_DESCRIPTOR_SEGMENT {
  * 64 bytes, aligned to 64, in registered memory. Further segments follow DS[1] directly. In an RDMA operation DS[0] is
  * the address segment. `Control` and `Data` are the names that early programs use.
  */
-typedef struct _VIP_DESCRIPTOR {
-    __extension__ union {
+__extension__ typedef struct _VIP_DESCRIPTOR {
+    union {
         VIP_CONTROL_SEGMENT CS;
         VIP_CONTROL_SEGMENT Control;
     };
-    __extension__ union {
+    union {
         VIP_DESCRIPTOR_SEGMENT DS[2];
         VIP_DATA_SEGMENT Data[2];
     };

@@ -1,0 +1,108 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Reading and checking a posted descriptor. The checks return 0 or a VIP_STATUS_* error. Inline: every post has them.
+ */
+#ifndef VIPL_DESCRIPTOR_H
+#define VIPL_DESCRIPTOR_H
+
+#include "vi.h"
+
+/* A descriptor's data segments, as the engine takes them. */
+struct pieces {
+    uint64_t len;
+    uint32_t count;
+    struct region *region; /* of the first */
+    bool scattered;        /* others are in another region */
+    struct iovec iov[MAX_SEGMENTS];
+};
+
+/* Not through DS[], which has only two. */
+static inline const VIP_DESCRIPTOR_SEGMENT *desc_segments(const VIP_DESCRIPTOR *desc)
+{
+    return (const VIP_DESCRIPTOR_SEGMENT *)((const char *)desc + sizeof(VIP_CONTROL_SEGMENT));
+}
+
+/* Returns the region @key if @vi may read all of @desc in it, or else NULL. Sets *@segments. */
+static inline struct region *desc_locate(const struct vi *vi, const VIP_DESCRIPTOR *desc, uint32_t key,
+                                         uint16_t *segments)
+{
+    const uintptr_t start = (uintptr_t)desc;
+    struct region *home = region_find(vi->handle.nic, key);
+    if (start % VIP_DESCRIPTOR_ALIGNMENT != 0 || !home || !region_admits(home, vi->ptag) ||
+        !region_covers(home, start, sizeof(desc->CS)))
+        return NULL;
+    *segments = desc->CS.SegCount;
+    const size_t read = *segments <= MAX_SEGMENTS ? *segments : 0; /* too many is a format error */
+    return region_covers(home, start, sizeof(desc->CS) + read * sizeof(VIP_DESCRIPTOR_SEGMENT)) ? home : NULL;
+}
+
+/* The VIP_STATUS_OP_* value for a descriptor of the send queue. */
+static inline uint32_t desc_send_op(const VIP_DESCRIPTOR *desc)
+{
+    static const uint32_t ops[] = {VIP_STATUS_OP_SEND, VIP_STATUS_OP_RDMA_WRITE, VIP_STATUS_OP_RDMA_READ,
+                                   VIP_STATUS_OP_SEND};
+    return ops[desc->CS.Control & VIP_CONTROL_OP_MASK];
+}
+
+static inline bool work_is_rdma(const struct work *work)
+{
+    const uint32_t op = work->status & VIP_STATUS_OP_MASK;
+    return op == VIP_STATUS_OP_RDMA_WRITE || op == VIP_STATUS_OP_RDMA_READ;
+}
+
+/* Checks what all descriptors have in common and fills @out. */
+static inline uint32_t work_gather(const struct vi *vi, const struct work *work, struct pieces *out)
+{
+    out->len = 0;
+    out->count = 0;
+    out->region = NULL;
+    out->scattered = false;
+    if (!work->home)
+        return VIP_STATUS_PROTECTION_ERROR;
+    const VIP_CONTROL_SEGMENT *control = &work->desc->CS;
+    if ((control->Control & VIP_CONTROL_RESERVED) || control->Reserved || work->segments > MAX_SEGMENTS)
+        return VIP_STATUS_FORMAT_ERROR;
+
+    struct region *region = work->home; /* data is often beside its descriptor, or beside the piece before */
+    for (unsigned i = work_is_rdma(work); i < work->segments; i++) {
+        const VIP_DATA_SEGMENT segment = desc_segments(work->desc)[i].Local;
+        if (segment.Length == 0)
+            continue;
+        if (segment.Handle != region->key)
+            region = region_find(vi->handle.nic, segment.Handle);
+        if (!region || !region_admits(region, vi->ptag) ||
+            !region_covers(region, (uintptr_t)segment.Data.Address, segment.Length))
+            return VIP_STATUS_PROTECTION_ERROR;
+        if (!out->region)
+            out->region = region;
+        out->scattered |= region != out->region;
+        out->iov[out->count++] = (struct iovec){segment.Data.Address, segment.Length};
+        out->len += segment.Length;
+    }
+    return 0;
+}
+
+static inline uint32_t work_check_recv(const struct vi *vi, const struct work *work, struct pieces *out)
+{
+    if (work->home && (work->desc->CS.Control & VIP_CONTROL_OP_MASK) != VIP_CONTROL_OP_SENDRECV)
+        return VIP_STATUS_FORMAT_ERROR;
+    return work_gather(vi, work, out);
+}
+
+static inline uint32_t work_check_send(const struct vi *vi, const struct work *work, struct pieces *out)
+{
+    if (!work->home)
+        return VIP_STATUS_PROTECTION_ERROR;
+    const VIP_DESCRIPTOR *desc = work->desc;
+    const unsigned op = desc->CS.Control & VIP_CONTROL_OP_MASK;
+    if (op == VIP_CONTROL_OP_RESERVED || (op == VIP_CONTROL_OP_RDMAREAD && !vi_reliable(vi)))
+        return VIP_STATUS_FORMAT_ERROR;
+    if (work_is_rdma(work) &&
+        (work->segments == 0 || work->segments > MAX_SEGMENTS || desc_segments(desc)->Remote.Reserved))
+        return VIP_STATUS_FORMAT_ERROR;
+    const uint32_t fault = work_gather(vi, work, out);
+    if (fault)
+        return fault;
+    return out->len != desc->CS.Length || out->len > vi->attributes.MaxTransferSize ? VIP_STATUS_LENGTH_ERROR : 0;
+}
+
+#endif

@@ -1,0 +1,208 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A VI's life: its attributes, and the ways out of a connection. connect.c has the ways in. */
+#include "vi.h"
+
+#define DISCONNECT_PATIENCE_MS 1000
+
+void vi_raise(struct vi *vi, VIP_ERROR_CODE code, VIP_DESCRIPTOR *desc, uint32_t op)
+{
+    if (vi->disconnecting)
+        return;
+    const bool about_desc = desc && code != VIP_ERROR_VI_OVERRUN;
+    nic_raise(vi->handle.nic, (VIP_ERROR_DESCRIPTOR){
+                                  .ViHandle = vi,
+                                  .DescriptorPtr = desc,
+                                  .OpCode = op,
+                                  .ResourceCode = about_desc ? VIP_RESOURCE_DESCRIPTOR : VIP_RESOURCE_VI,
+                                  .ErrorCode = code,
+                              });
+}
+
+void vi_hang_up(struct vi *vi)
+{
+    if (!vi->conn)
+        return;
+    vd_close(vi->conn);
+    vi->conn = NULL;
+    vi->handle.nic->hang_ups++;
+}
+
+void vi_abort(struct vi *vi)
+{
+    if (vi->session)
+        vd_abort(vi->session->conn);
+}
+
+void vi_break(struct vi *vi)
+{
+    if (vi->state != VIP_STATE_CONNECTED)
+        return;
+    vi->state = VIP_STATE_ERROR;
+    vi_hang_up(vi);
+    vi_raise(vi, VIP_ERROR_CONN_LOST, NULL, 0);
+}
+
+void vi_advance(struct vi *vi)
+{
+    const bool leaving = vi->disconnecting || vi->state == VIP_STATE_CONNECT_PENDING;
+    const bool settled = leaving && !vi->conn && vi->in_engine == 0;
+    if (settled) /* a connect that failed hands its receives back unused */
+        vi->recv.unissued = vi->recv.unpublished;
+    queue_advance(&vi->send);
+    queue_advance(&vi->recv);
+    if (!settled)
+        return;
+    if (vi->session)
+        vi->session->vi = NULL;
+    vi->session = NULL;
+    vi->state = VIP_STATE_IDLE;
+    vi->disconnecting = false;
+    wake(vi->handle.nic, &vi->waiters);
+}
+
+VIP_RETURN VipDisconnect(VIP_VI_HANDLE ViHandle)
+{
+    struct vi *vi = ViHandle;
+    struct nic *nic = nic_enter(vi, KIND_VI);
+    if (!nic)
+        return VIP_INVALID_PARAMETER;
+    if (vi->state == VIP_STATE_CONNECT_PENDING)
+        vi->outcome = VIP_INVALID_STATE;
+    vi->state = VIP_STATE_ERROR;
+    vi->disconnecting = true;
+    vi->peer_to_peer = false;
+    vi_hang_up(vi);
+    vi_advance(vi);
+
+    /* Aborting at once could lose sends that have completed. It is for a peer that has stopped taking them in. */
+    uint64_t deadline = deadline_after(DISCONNECT_PATIENCE_MS);
+    while (vi->disconnecting) {
+        const VIP_RETURN result = nic_wait(nic, &vi->waiters, deadline);
+        if (result == VIP_INVALID_PARAMETER)
+            return nic_leave(nic, result);
+        if (result == VIP_TIMEOUT) {
+            vi_abort(vi);
+            deadline = NEVER;
+        }
+    }
+    return nic_leave(nic, VIP_SUCCESS);
+}
+
+static VIP_RETURN check_attributes(struct nic *nic, const VIP_VI_ATTRIBUTES *attributes, struct ptag **ptag)
+{
+    const VIP_RELIABILITY_LEVEL level = attributes->ReliabilityLevel;
+    if (level != VIP_SERVICE_UNRELIABLE && level != VIP_SERVICE_RELIABLE_DELIVERY &&
+        level != VIP_SERVICE_RELIABLE_RECEPTION)
+        return VIP_INVALID_RELIABILITY_LEVEL;
+    if (attributes->MaxTransferSize == 0 || attributes->MaxTransferSize > MAX_TRANSFER)
+        return VIP_INVALID_MTU;
+    if ((uint32_t)(uintptr_t)attributes->QoS != (uintptr_t)attributes->QoS)
+        return VIP_INVALID_QOS;
+    if (!ptag_find(nic, attributes->Ptag, ptag))
+        return VIP_INVALID_PTAG;
+    return attributes->EnableRdmaRead && level == VIP_SERVICE_UNRELIABLE ? VIP_INVALID_RDMAREAD : VIP_SUCCESS;
+}
+
+static void queue_init(struct queue *queue, struct vi *vi, struct cq *cq)
+{
+    queue->vi = vi;
+    queue->cq = cq;
+    queue->is_recv = queue == &vi->recv;
+    STAILQ_INIT(&queue->asked);
+    if (cq)
+        cq->users++;
+}
+
+VIP_RETURN VipCreateVi(VIP_NIC_HANDLE NicHandle, VIP_VI_ATTRIBUTES *ViAttribs, VIP_CQ_HANDLE SendCQHandle,
+                       VIP_CQ_HANDLE RecvCQHandle, VIP_VI_HANDLE *ViHandle)
+{
+    struct nic *nic = ViAttribs && ViHandle ? nic_enter(NicHandle, KIND_NIC) : NULL;
+    if (!nic)
+        return VIP_INVALID_PARAMETER;
+    if ((SendCQHandle && !nic_owns(nic, SendCQHandle, KIND_CQ)) ||
+        (RecvCQHandle && !nic_owns(nic, RecvCQHandle, KIND_CQ)))
+        return nic_leave(nic, VIP_INVALID_PARAMETER);
+    struct ptag *ptag;
+    const VIP_RETURN checked = check_attributes(nic, ViAttribs, &ptag);
+    if (checked != VIP_SUCCESS)
+        return nic_leave(nic, checked);
+    struct vi *vi = handle_create(nic, KIND_VI, sizeof(*vi));
+    if (!vi)
+        return nic_leave(nic, VIP_ERROR_RESOURCE);
+    vi->attributes = *ViAttribs;
+    ptag_assign(&vi->ptag, ptag);
+    queue_init(&vi->send, vi, SendCQHandle);
+    queue_init(&vi->recv, vi, RecvCQHandle);
+    *ViHandle = vi;
+    return nic_leave(nic, VIP_SUCCESS);
+}
+
+void vi_release(struct vi *vi)
+{
+    waiters_dismiss(vi->handle.nic, &vi->waiters);
+    queue_release(&vi->send);
+    queue_release(&vi->recv);
+    ptag_assign(&vi->ptag, NULL);
+    handle_destroy(&vi->handle, KIND_VI);
+}
+
+VIP_RETURN VipDestroyVi(VIP_VI_HANDLE ViHandle)
+{
+    struct vi *vi = ViHandle;
+    struct nic *nic = nic_enter(vi, KIND_VI);
+    if (!nic)
+        return VIP_INVALID_PARAMETER;
+    if (vi->state != VIP_STATE_IDLE || vi->send.head || vi->recv.head)
+        return nic_leave(nic, VIP_INVALID_STATE);
+    vi_release(vi);
+    return nic_leave(nic, VIP_SUCCESS);
+}
+
+VIP_RETURN attributes_compare(const VIP_VI_ATTRIBUTES *one, const VIP_VI_ATTRIBUTES *other)
+{
+    if (one->ReliabilityLevel != other->ReliabilityLevel)
+        return VIP_INVALID_RELIABILITY_LEVEL;
+    if (one->MaxTransferSize != other->MaxTransferSize)
+        return VIP_INVALID_MTU;
+    return one->QoS != other->QoS ? VIP_INVALID_QOS : VIP_SUCCESS;
+}
+
+VIP_RETURN VipSetViAttributes(VIP_VI_HANDLE ViHandle, VIP_VI_ATTRIBUTES *ViAttribs)
+{
+    struct vi *vi = ViHandle;
+    struct nic *nic = ViAttribs ? nic_enter(vi, KIND_VI) : NULL;
+    if (!nic)
+        return VIP_INVALID_PARAMETER;
+    struct ptag *ptag;
+    const VIP_RETURN checked = check_attributes(nic, ViAttribs, &ptag);
+    if (checked != VIP_SUCCESS)
+        return nic_leave(nic, checked);
+    nic_progress(nic);
+    if (vi->state != VIP_STATE_IDLE && attributes_compare(&vi->attributes, ViAttribs) != VIP_SUCCESS)
+        return nic_leave(nic, VIP_INVALID_STATE);
+
+    const bool retagged = ptag != vi->ptag;
+    vi->attributes = *ViAttribs;
+    ptag_assign(&vi->ptag, ptag);
+    const struct vd_protection protection = ptag_protection(nic, ptag, ViAttribs);
+    if (vi->conn)
+        vd_conn_protect(vi->conn, &protection);
+    if (retagged)
+        queues_recheck(vi);
+    return nic_leave(nic, VIP_SUCCESS);
+}
+
+VIP_RETURN VipQueryVi(VIP_VI_HANDLE ViHandle, VIP_VI_STATE *State, VIP_VI_ATTRIBUTES *ViAttribs,
+                      VIP_BOOLEAN *ViSendQEmpty, VIP_BOOLEAN *ViRecvQEmpty)
+{
+    const struct vi *vi = ViHandle;
+    struct nic *nic = State && ViAttribs && ViSendQEmpty && ViRecvQEmpty ? nic_enter(vi, KIND_VI) : NULL;
+    if (!nic)
+        return VIP_INVALID_PARAMETER;
+    nic_progress(nic);
+    *State = vi->state;
+    *ViAttribs = vi->attributes;
+    *ViSendQEmpty = !vi->send.head;
+    *ViRecvQEmpty = !vi->recv.head;
+    return nic_leave(nic, VIP_SUCCESS);
+}
