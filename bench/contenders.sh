@@ -166,7 +166,7 @@ run_perftest() {
     [[ $line == Waiting* ]] && figure=$(
         eval "timeout $patience $words 127.0.0.1 -p $port -c $cpu_0 -t $test -s $2 -n $count -w $((count / 4)) -f -v" \
             2>>"$errors" |
-            awk -F, -v test="$1" -v size="$2" '/^[0-9]+,/ { print test == "lat" ? $4 * 1000 : test == "bw" ? $8 * size : $8 }'
+            awk -F, -v test="$1" -v size="$2" '/^ *[0-9]+,/ { print test == "lat" ? $4 * 1000 : test == "bw" ? $8 * size : $8 }'
     )
     [[ $figure ]] || kill "$server" 2>/dev/null
     cat <&"$output" >/dev/null

@@ -19,3 +19,8 @@ foreach(source IN LISTS sources)
     endif()
     target_link_libraries(fuzz_${name} PRIVATE engine)
 endforeach()
+
+set(cli ${PROJECT_SOURCE_DIR}/src/cli)
+target_sources(fuzz_command PRIVATE ${cli}/output.c ${cli}/bench/plan.c ${cli}/transfer/entry.c)
+target_include_directories(fuzz_command PRIVATE ${cli})
+target_link_libraries(fuzz_command PRIVATE jansson)

@@ -1,0 +1,142 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The command's codecs and arithmetic, which need no process. */
+#include "support/support.h"
+
+#include "bench/plan.h"
+#include "bench/samples.h"
+#include "transfer/entry.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static void only_what_a_terminal_displays_stays_unescaped(void **unused)
+{
+    static const char *const cases[][2] = {
+        {"plain ~ text", "plain ~ text"},
+        {"\xc3\xa9 \xe2\x82\xac \xf0\x9f\x8c\x89", "\xc3\xa9 \xe2\x82\xac \xf0\x9f\x8c\x89"},
+        {"\t\n\x1b\x7f", "\\x09\\x0a\\x1b\\x7f"},
+        {"\xc2\x9b", "\\xc2\\x9b"},          /* the one-character CSI */
+        {"\xe2\x81\xa7", "\\xe2\\x81\\xa7"}, /* NOLINT(misc-misleading-bidirectional): right to left */
+        {"\xc0\xaf\xe0\x80\xaf", "\\xc0\\xaf\\xe0\\x80\\xaf"}, /* overlong */
+        {"\xed\xa0\x80", "\\xed\\xa0\\x80"},                   /* a surrogate */
+        {"\xf4\x90\x80\x80", "\\xf4\\x90\\x80\\x80"},          /* beyond Unicode */
+        {"\xe2\x82", "\\xe2\\x82"},
+    };
+    char out[64];
+
+    (void)unused;
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        assert_string_equal(cli_escape(cases[i][0], strlen(cases[i][0]), out, sizeof(out)), cases[i][1]);
+}
+
+static void escaped_text_always_fits_and_suits_json(void **unused)
+{
+    uint64_t rng = seed_default();
+    uint8_t text[24];
+
+    (void)unused;
+    for (int round = 0; round < 50000; round++) {
+        const size_t size = 1 + rng_below(&rng, 100);
+        char *out = malloc(size);
+        for (size_t i = 0; i < sizeof(text); i++)
+            text[i] = (uint8_t)(rng_below(&rng, 2) ? rng_next(&rng) : 0x80 + rng_below(&rng, 0x40));
+        json_t *string = json_string(cli_escape(text, sizeof(text), out, size));
+        assert_that(string && strlen(out) < size);
+        json_decref(string);
+        free(out);
+    }
+}
+
+static void quantities_keep_three_digits_at_the_edges_of_units(void **unused)
+{
+    (void)unused;
+    assert_string_equal(cli_bytes_text(0).text, "0 B");
+    assert_string_equal(cli_bytes_text(1023).text, "1023 B");
+    assert_string_equal(cli_bytes_text(MIB - 1).text, "1 MiB");
+    assert_string_equal(cli_time_text(999.4).text, "999 ns");
+    assert_string_equal(cli_time_text(999.6).text, "1 us");
+    assert_string_equal(cli_time_text(3600e9).text, "3600 s");
+    assert_int_equal(cli_size("", "1.5 GiB", 0, UINT64_MAX), 1536 * MIB);
+    assert_int_equal(cli_duration_ns("", "0.3"), 300000000);
+}
+
+static void percentiles_are_within_a_part_in_512(void **unused)
+{
+    static struct bench_samples samples;
+
+    (void)unused;
+    for (uint64_t scale = 1; scale < UINT64_MAX / 10000; scale *= 7) {
+        memset(&samples, 0, sizeof(samples));
+        for (uint64_t i = 1000; i >= 1; i--)
+            bench_samples_add(&samples, i * scale);
+        assert_in_range(bench_samples_percentile(&samples, 50), 500 * scale - 500 * scale / 512, 500 * scale);
+        assert_in_range(bench_samples_percentile(&samples, 99), 990 * scale - 990 * scale / 512, 990 * scale);
+        assert_that(samples.min == scale && samples.max == 1000 * scale);
+    }
+}
+
+static void a_payload_check_notices_any_wrong_byte_and_the_wrong_message(void **unused)
+{
+    uint8_t buf[70];
+
+    (void)unused;
+    for (size_t len = 1; len <= sizeof(buf); len++) {
+        bench_fill(buf, len, len);
+        assert_true(bench_check(buf, len, len));
+        assert_false(bench_check(buf, len, len + 1));
+        for (size_t i = 0; i < len; i++) {
+            buf[i] ^= 1;
+            assert_false(bench_check(buf, len, len));
+            buf[i] ^= 1;
+        }
+    }
+}
+
+static void a_plan_is_refused_unless_every_field_is_known(void **unused)
+{
+    uint8_t wire[BENCH_PLAN_LEN] = "vdbench1\3\2\1\1KEY!ADDRESS!\0\0\0\0\x10";
+    uint8_t again[BENCH_PLAN_LEN];
+    struct bench_plan plan;
+
+    (void)unused;
+    assert_true(bench_plan_decode(wire, sizeof(wire), &plan));
+    assert_that(plan.op == BENCH_GET && plan.test == BENCH_BW && plan.size == BENCH_SIZE_MAX && plan.key == 0x2159454b);
+    bench_plan_encode(&plan, again);
+    assert_memory_equal(again, wire, sizeof(wire));
+    assert_false(bench_plan_decode(wire, sizeof(wire) - 1, &plan));
+    for (size_t i = 0; i < sizeof(wire); i++) {
+        wire[i]++;
+        assert_int_equal(bench_plan_decode(wire, sizeof(wire), &plan), i >= 12 && i < 24);
+        wire[i]--;
+    }
+}
+
+static void an_entry_gives_a_plain_name_and_plain_permissions(void **unused)
+{
+    uint8_t wire[] = "\1\2\0\0\0\0\0\0\xff\xff\0\0..a";
+    struct file_entry entry;
+
+    (void)unused;
+    assert_true(entry_decode(wire, 15, &entry));
+    assert_that(entry.size == 0x201 && entry.mode == 0777 && strcmp(entry.name, "..a") == 0);
+    for (size_t len = 0; len < 15; len++)
+        assert_false(entry_decode(wire, len, &entry));
+    assert_false(entry_decode(wire, 16, &entry)); /* with the NUL */
+    wire[14] = '/';
+    assert_false(entry_decode(wire, 15, &entry));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(only_what_a_terminal_displays_stays_unescaped),
+        cmocka_unit_test(escaped_text_always_fits_and_suits_json),
+        cmocka_unit_test(quantities_keep_three_digits_at_the_edges_of_units),
+        cmocka_unit_test(percentiles_are_within_a_part_in_512),
+        cmocka_unit_test(a_payload_check_notices_any_wrong_byte_and_the_wrong_message),
+        cmocka_unit_test(a_plan_is_refused_unless_every_field_is_known),
+        cmocka_unit_test(an_entry_gives_a_plain_name_and_plain_permissions),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,319 @@
+#!/bin/bash
+# SPDX-License-Identifier: BSD-2-Clause
+# viaduct send and viaduct recv.
+# shellcheck source=lib.sh
+source "$(dirname "$0")/lib.sh"
+
+receive() {
+    mkdir -p out
+    listen recv "$viaduct" recv 0 -o out ${link:+--link "$link"} "$@"
+}
+
+random_file() {
+    head -c "$2" /dev/urandom >"$1"
+}
+
+nothing_is_left() {
+    equal "$(ls -A out)" ""
+}
+
+has_begun_to_write() {
+    (($(awk '/^wchar/ { print $2 }' "/proc/${pid[recv]}/io") >= 3000000))
+}
+
+# Sends one whole file and 3 MB of a stream that stays open as descriptor 3.
+start_half_a_transfer() {
+    echo whole >first
+    rm -f stream
+    mkfifo stream
+    receive
+    start send "$viaduct" send "$address" first stream
+    exec 3>stream
+    head -c 3000000 /dev/zero >&3
+    eventually has_begun_to_write
+}
+
+test_files_of_every_size_arrive_on_link() {
+    local size
+    mkdir in
+    for size in 0 1 4096 1048575 1048576 1048577 20000003; do random_file "in/$size" $size; done
+    receive
+    succeeds send "$address" in/*
+    diff -r in out
+    ends recv 0
+    has run.log "sent 7 files, 22.1 MiB, over $link"
+    has recv.log "received 7 files, 22.1 MiB, over $link"
+    lacks run.log $'\r'
+}
+
+test_odd_names_arrive_unchanged() {
+    local name
+    mkdir in
+    for name in ' two  words ' -f .hidden ... $'new\nline' $'\e[31m' $'\xff\xfe' 'é\%s%n' "$(printf %0255d 0)"; do
+        echo "$name" >"in/$name"
+    done
+    receive
+    succeeds send "$address" in/* in/.hidden in/...
+    ends recv 0
+    diff -r in out
+}
+
+test_permissions_travel_but_never_set_user_id() {
+    touch private program
+    chmod 600 private
+    chmod 4777 program
+    umask 022
+    receive
+    succeeds send "$address" private program
+    equal "$(stat -c %a out/private out/program)" $'600\n755'
+}
+
+test_a_pipe_reaches_a_pipe_on_link() {
+    random_file data 9000000
+    mkfifo recv.out
+    start copy cat recv.out
+    listen recv "$viaduct" recv 0 -o - --link "$link"
+    succeeds send "$address" - < <(cat data)
+    ends recv 0
+    ends copy 0
+    cmp data copy.out
+}
+
+test_a_slow_pipe_is_passed_on_as_it_comes_on_link() {
+    mkfifo stream
+    listen recv "$viaduct" recv 0 -o - --link "$link" --timeout 1
+    start send "$viaduct" send "$address" stream --timeout 1
+    exec 3>stream
+    echo one >&3
+    echo two >&3
+    eventually grep -q two recv.out
+    sleep 1.3 # silence for longer than the time-out is no failure
+    exec 3>&-
+    ends send 0
+    ends recv 0
+}
+
+test_standard_input_gets_a_name() {
+    receive
+    succeeds send "$address" - <<<one
+    ends recv 0
+    receive
+    succeeds send "$address" --name notes - <<<two
+    equal "$(cat out/stdin out/notes)" $'one\ntwo'
+}
+
+test_a_file_whose_size_says_nothing_is_read_to_its_end() {
+    receive
+    succeeds send "$address" /proc/version
+    cmp /proc/version out/version
+}
+
+test_more_than_4_gib_arrive() {
+    truncate -s 4G big
+    echo end >>big
+    mkfifo recv.out
+    start sum cksum recv.out
+    listen recv "$viaduct" recv 0 -o -
+    patience=200 succeeds send "$address" big
+    ends recv 0
+    ends sum 0
+    equal "$(cut -d ' ' -f 1,2 sum.out)" "$(cksum <big)"
+}
+
+test_nothing_is_overwritten_without_force() {
+    mkdir out
+    echo old | tee out/b >outside
+    ln -s ../outside out/c
+    echo new | tee a b >c
+    receive
+    fails "the receiver reports: 'b' exists.*--force" send "$address" a b
+    ends recv 1
+    has recv.log "'b' exists"
+    equal "$(ls -A out) $(<out/b)" $'b\nc old'
+    receive --force
+    succeeds send "$address" a b c
+    equal "$(cat out/a out/b out/c outside)" $'new\nnew\nnew\nold'
+}
+
+test_force_replaces_no_directory() {
+    mkdir -p out/a
+    touch a
+    receive --force
+    fails "'a' exists and is not a regular file" send "$address" a
+    ends recv 1
+}
+
+test_a_file_that_appears_meanwhile_is_not_overwritten() {
+    start_half_a_transfer
+    echo mine >out/stream
+    exec 3>&-
+    ends send 1
+    ends recv 1
+    equal "$(ls -A out) $(<out/stream)" "stream mine"
+}
+
+test_the_senders_own_mistakes_leave_the_receiver_waiting() {
+    mkdir a b
+    touch a/same b/same
+    receive
+    fails "two files are named 'same'" send "$address" a/same b/same
+    fails "two files are named 'stdin'" send "$address" - -
+    fails "cannot read 'absent': No such file" send "$address" a/same absent
+    fails "'a' is a directory" send "$address" a
+    fails "'../x' is not a plain file name" send "$address" --name ../x a/same
+    fails "refused: this is 'viaduct recv'" ping "$address"
+    succeeds send "$address" a/same
+    ends recv 0
+}
+
+test_a_bad_directory_is_refused_before_listening() {
+    touch file
+    fails "cannot write to 'absent': No such file" recv 0 -o absent
+    fails "cannot write to 'file': Not a directory" recv 0 -o file
+}
+
+test_a_name_from_the_sender_cannot_leave_the_directory() {
+    local name
+    for name in ../escaped "$PWD/escaped" sub/../../escaped .. . '' "$(printf %0256d 0)"; do
+        receive --force
+        exits 0 "$odd_peer" send-as "$address" "$name"
+        has run.out 'not a plain file name'
+        ends recv 1
+        nothing_is_left
+    done
+    [[ ! -e escaped ]] || fail "a file left the directory"
+    receive --force
+    exits 0 "$odd_peer" send-as "$address" same same
+    has run.out "two files are named 'same'"
+    ends recv 1
+    receive
+    exits 0 "$odd_peer" send-as "$address" plain
+    ends recv 0
+    equal "$(<out/plain)" data
+}
+
+test_a_name_cannot_drive_the_terminal() {
+    mkdir out
+    touch $'\e[2J' out/$'\e[2J'
+    receive
+    fails 'x1b\[2J' send "$address" $'\e[2J'
+    ends recv 1
+    lacks run.log $'\e'
+    lacks recv.log $'\e'
+}
+
+test_a_sender_that_is_stopped_leaves_nothing_on_link() {
+    local signal
+    for signal in KILL INT TERM; do
+        start_half_a_transfer
+        kill -$signal "${pid[send]}"
+        ends send $((128 + $(kill -l $signal)))
+        ends recv 1
+        has recv.log 'the sender'
+        nothing_is_left
+        exec 3>&-
+    done
+}
+
+test_a_receiver_that_is_stopped_fails_the_sender_on_link() {
+    start_half_a_transfer
+    kill -TERM "${pid[recv]}"
+    ends recv 143
+    ends send 1
+    has send.log 'the receiver reports: stopped by a signal'
+    nothing_is_left
+    start_half_a_transfer
+    kill -KILL "${pid[recv]}"
+    ends recv 137
+    ends send 1
+    has send.log 'lost the receiver'
+    equal "$(ls out)" ""
+}
+
+test_a_second_sender_is_refused() {
+    start_half_a_transfer
+    fails 'cannot connect' send "$address" first
+    exec 3>&-
+    ends send 0
+    ends recv 0
+}
+
+test_a_full_disk_fails_both_sides_on_link() {
+    needs_namespaces
+    mkdir out
+    random_file data 20000000
+    # shellcheck disable=SC2016 # for the inner shell
+    listen recv unshare --map-root-user --mount sh -c 'mount -t tmpfs -o size=2m none out && "$@"; s=$?; ls -A out; exit $s' \
+        - "$viaduct" recv 0 -o out --link "$link"
+    fails "the receiver reports: cannot write 'data': No space left" send "$address" "$root/LICENSE" data
+    ends recv 1
+    equal "$(<recv.out)" ""
+}
+
+test_a_file_size_limit_fails_both_sides() {
+    mkdir out
+    random_file data 5000000
+    listen recv prlimit --fsize=3000000 "$viaduct" recv 0 -o out
+    fails "cannot write 'data': File too large" send "$address" data
+    ends recv 1
+    nothing_is_left
+}
+
+test_a_reader_that_leaves_fails_both_sides() {
+    mkfifo recv.out
+    start reader head -c 10 recv.out
+    listen recv "$viaduct" recv 0 -o -
+    fails 'the receiver reports: .*Broken pipe' send "$address" - </dev/zero
+    ends recv 1
+}
+
+test_a_file_that_changes_as_it_is_read_fails_both_sides() {
+    truncate -s 200M data
+    mkfifo recv.out
+    exec 3<>recv.out
+    listen recv "$viaduct" recv 0 -o -
+    start send "$viaduct" send "$address" data
+    head -c 1 <&3 >/dev/null
+    echo more >>data
+    start drain dd of=/dev/null bs=1M <&3
+    ends send 1
+    ends recv 1
+    has recv.log "the sender reports: 'data' changed while it was being sent"
+}
+
+test_send_succeeds_only_after_the_data_and_the_name_are_on_disk() {
+    strace -o /dev/null true || skip "cannot trace"
+    mkdir out
+    echo data >data
+    # Leak checking needs ptrace for itself.
+    local traced=(env ASAN_OPTIONS=detect_leaks=0 strace -o calls -e "trace=fsync,renameat2") call
+    for call in 1 2; do
+        listen recv "${traced[@]}" -e inject=fsync:error=EIO:when=$call "$viaduct" recv 0 -o out
+        fails "cannot write 'data': Input/output error" send "$address" data
+        ends recv 1
+        nothing_is_left
+    done
+    equal "$(grep -o '^[a-z2]*(' calls | tr -d '\n')" "fsync(renameat2(fsync("
+}
+
+test_a_file_system_without_linux_extras_works() {
+    strace -o /dev/null true || skip "cannot trace"
+    mkdir out
+    echo data >data
+    listen recv env ASAN_OPTIONS=detect_leaks=0 strace -o calls -P "$PWD/out" -e inject=renameat2:error=EINVAL \
+        -e inject=openat:error=EOPNOTSUPP:when=1 "$viaduct" recv 0 -o out
+    succeeds send "$address" data
+    ends recv 0
+    has calls 'O_TMPFILE.*INJECTED'
+    has calls 'RENAME_NOREPLACE.*INJECTED'
+    equal "$(ls -A out) $(<out/data)" "data data"
+}
+
+test_a_terminal_gets_a_progress_bar() {
+    random_file data 3000000
+    receive
+    exits 0 script -qec "$(printf '%q ' "$viaduct" send "$address" data)" /dev/null
+    has run.out '100% \[#+\] 2.86 MiB of 2.86 MiB'
+}
+
+run_suite
