@@ -145,7 +145,10 @@ function print_target(row, target,    part, bound, cells, limit, result) {
     }
     if (cells == "") {
         gsub(/\|/, ", ", part[2])
-        cells = " | | " part[2] " | |"
+        value = size_count[row] == 1 ? typical(row, sizes[row, 1], part[1]) : ""
+        if (value == "" && ENVIRON["WITH"] != "")
+            return
+        cells = " | " (value == "" ? "" : shown(row, value)) " | " part[2] " | |"
         result = "not run"
     } else if (bound[1] != "-") {
         result = holds(bound[1], bound[2] + 0) || bound[4] && difference <= bound[4] + 0 ? "met" : "**short**"
