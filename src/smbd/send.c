@@ -1,0 +1,166 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The way out: queued messages become fragments as credits allow, and fragments become the link's Sends. */
+#include "smbd/conn.h"
+
+#include <stdlib.h>
+
+static void join(uint8_t *to, struct iovec head, struct iovec body)
+{
+    if (head.iov_len > 0)
+        memcpy(to, head.iov_base, head.iov_len);
+    if (body.iov_len > 0)
+        memcpy(to + head.iov_len, body.iov_base, body.iov_len);
+}
+
+static void posted_send_done(struct vd_link_op *op)
+{
+    struct vd_smbd_conn *conn = VD_CONTAINER(op, struct vd_smbd_conn, send_op);
+    free(conn->send_copy);
+    conn->send_copy = NULL;
+    conn->link_busy = false;
+    vd_task_queue(conn->worker, &conn->task);
+}
+
+int vd_smbd_emit(struct vd_smbd_conn *conn, struct iovec head, struct iovec body, uint32_t invalidate, bool urgent)
+{
+    const size_t len = head.iov_len + body.iov_len;
+    if (conn->send_copy) {
+        conn->link_busy = true;
+        return -EAGAIN;
+    }
+    if (invalidate == 0 && len > 0 && len <= conn->link->max_reserve) {
+        uint8_t *room = vd_link_reserve(conn->link, len);
+        conn->link_busy = !room;
+        if (!room)
+            return -EAGAIN;
+        join(room, head, body);
+        vd_link_commit(conn->link, len, urgent);
+        return 0;
+    }
+    conn->send_copy = malloc(len + 1);
+    if (!conn->send_copy)
+        return -ENOMEM;
+    join(conn->send_copy, head, body);
+    conn->send_op = (struct vd_link_op){
+        .verb = VD_LINK_SEND,
+        .key = invalidate,
+        .data = vd_cursor_flat(conn->send_copy, len),
+        .done = posted_send_done,
+    };
+    if (vd_link_post(conn->link, &conn->send_op))
+        posted_send_done(&conn->send_op);
+    return 0;
+}
+
+void vd_smbd_count_sent(struct vd_smbd_conn *conn, const struct vd_smbd_transfer *header)
+{
+    vd_smbd_flow_sent(&conn->flow, header);
+    conn->transfers_sent++;
+    vd_smbd_trace(conn, "sent", header);
+}
+
+/* Returns 0 if a Data Transfer went, or else why none did. */
+static int send_next(struct vd_smbd_conn *conn)
+{
+    struct vd_smbd_parcel *parcel =
+        conn->outbox.count > 0 ? VD_CONTAINER(conn->outbox.parcels.next, struct vd_smbd_parcel, node) : NULL;
+    struct vd_smbd_transfer header;
+    if (!vd_smbd_flow_next(&conn->flow, parcel ? parcel->message.len - parcel->done : 0, &header))
+        return -EAGAIN;
+
+    uint8_t bytes[VD_SMBD_DATA_OFFSET] = {0};
+    vd_smbd_transfer_encode(&header, bytes);
+    const struct iovec head = {bytes, parcel ? VD_SMBD_DATA_OFFSET : VD_SMBD_TRANSFER_LEN};
+    const struct iovec body = {parcel ? parcel->bytes + parcel->done : NULL, header.data_length};
+    const uint32_t invalidate = parcel && parcel->done == 0 ? parcel->message.invalidated : 0;
+    const bool last = conn->flow.send_credits <= 2 || (header.remaining_length == 0 && conn->outbox.count <= 1);
+    const int status = vd_smbd_emit(conn, head, body, invalidate, last);
+    if (status < 0)
+        return status;
+
+    vd_smbd_count_sent(conn, &header);
+    if (vd_smbd_manual(conn))
+        conn->posted = vd_max(conn->posted, conn->flow.peer_credits);
+    if (parcel) {
+        parcel->done += header.data_length;
+        if (header.remaining_length == 0)
+            free(vd_smbd_queue_pop(&conn->outbox));
+    }
+    return 0;
+}
+
+static bool has_room(const struct vd_smbd_conn *conn)
+{
+    return conn->link && conn->negotiated && conn->outbox.size < conn->opts.queue_size;
+}
+
+static bool is_flushed(const struct vd_smbd_conn *conn)
+{
+    return conn->link && conn->outbox.count == 0 && !conn->send_copy;
+}
+
+void vd_smbd_pump(struct vd_smbd_conn *conn)
+{
+    if (!conn->link || !conn->negotiated || conn->lingering)
+        return;
+    int status = vd_smbd_manual(conn) && !conn->driving && conn->outbox.count == 0 ? -EAGAIN : 0;
+    while (status == 0)
+        status = send_next(conn);
+    if (status != -EAGAIN) {
+        vd_smbd_end(conn, status, "out of memory");
+    } else if (conn->room_wanted && has_room(conn) && (!conn->flush_wanted || is_flushed(conn))) {
+        conn->room_wanted = conn->flush_wanted = false;
+        vd_smbd_announce(conn);
+    }
+}
+
+static int enqueue(struct vd_smbd_conn *conn, const struct iovec *iov, size_t len, uint32_t invalidate)
+{
+    if (len > conn->flow.max_send_message)
+        return -EMSGSIZE;
+    struct vd_smbd_parcel *parcel = vd_smbd_parcel_create(len);
+    if (!parcel)
+        return -ENOMEM;
+    struct vd_cursor from = vd_cursor_over(iov, len);
+    vd_cursor_read(&from, parcel->bytes, len);
+    parcel->message.invalidated = invalidate;
+    vd_smbd_queue_push(&conn->outbox, parcel);
+    vd_smbd_pump(conn);
+    return 0;
+}
+
+static int send_message(struct vd_smbd_conn *conn, const struct iovec *iov, size_t len, uint32_t invalidate,
+                        int timeout_ms)
+{
+    const uint64_t deadline = vd_smbd_deadline(&conn->opts, timeout_ms);
+    int status = vd_smbd_drive(conn, len > 0 ? has_room : is_flushed, deadline);
+    if (status == -EAGAIN) {
+        conn->room_wanted = true;
+        conn->flush_wanted = len == 0;
+    }
+    if (status < 0 || len == 0)
+        return status;
+    status = enqueue(conn, iov, len, invalidate);
+    if (status < 0 || timeout_ms == 0 || is_flushed(conn))
+        return status;
+    status = vd_smbd_drive(conn, is_flushed, deadline);
+    return status == -EAGAIN ? 0 : status;
+}
+
+int vd_smbd_sendv(struct vd_smbd_conn *conn, const struct iovec *iov, size_t iov_count, uint32_t invalidate,
+                  int timeout_ms)
+{
+    size_t len = 0;
+    for (size_t i = 0; i < iov_count; i++)
+        if (__builtin_add_overflow(len, iov[i].iov_len, &len))
+            return -EMSGSIZE;
+    if (len == 0 && invalidate != 0)
+        return -EINVAL;
+    vd_smbd_enter(conn);
+    return vd_smbd_leave(conn, send_message(conn, iov, len, invalidate, timeout_ms));
+}
+
+int vd_smbd_send(struct vd_smbd_conn *conn, const void *buf, size_t len, int timeout_ms)
+{
+    return vd_smbd_sendv(conn, &(struct iovec){(void *)buf, len}, 1, 0, timeout_ms);
+}
