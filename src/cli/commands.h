@@ -8,6 +8,7 @@ int cli_serve(int argc, char **argv);
 int cli_ping(int argc, char **argv);
 int cli_recv(int argc, char **argv);
 int cli_send(int argc, char **argv);
+int cli_smbd(int argc, char **argv);
 int cli_list(int argc, char **argv);
 int cli_mpi_env(int argc, char **argv);
 int cli_info(int argc, char **argv);

@@ -14,6 +14,7 @@ static const struct cli_command commands[] = {
     {"ping", cli_ping, "time round trips to a server, and show the link used"},
     {"recv", cli_recv, "take files or a stream from one sender"},
     {"send", cli_send, "send files or a stream"},
+    {"smbd", cli_smbd, "probe, serve, check or bridge SMB Direct"},
     {"list", cli_list, "show who is listening"},
     {"info", cli_info, "show the links, copy paths and devices usable here"},
     {"mpi-env", cli_mpi_env, "print the variables that make MPI run on Viaduct"},

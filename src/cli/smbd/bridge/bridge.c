@@ -1,0 +1,186 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* viaduct smbd bridge: its options, its listener and its event loop. */
+#include "relay.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <string.h>
+#include <sys/epoll.h>
+
+#define SMB_PORT 445
+#define BATCH 64
+#define ACCEPT_RETRY_MS 200
+/* Room for a signed or encrypted READ or WRITE of the largest usual size, since those stay inline. */
+#define MESSAGE_LIMIT ((8 << 20) + (64 << 10))
+
+struct url {
+    bool smbd;
+    const char *address;
+};
+
+struct door {
+    struct vd_smbd_listener *listener; /* or */
+    int fd;
+    bool stuck; /* clients wait that could not be accepted */
+};
+
+static struct url read_url(const char *option, const char *text)
+{
+    if (!text)
+        cli_bad_usage("%s is missing", option);
+    while (isspace((unsigned char)*text))
+        text++;
+    if (strncasecmp(text, "smbd://", strlen("smbd://")) == 0)
+        return (struct url){true, text + strlen("smbd://")};
+    if (strncasecmp(text, "tcp://", strlen("tcp://")) == 0)
+        return (struct url){false, text + strlen("tcp://")};
+    cli_bad_usage("%s takes tcp://HOST:PORT or smbd://HOST:PORT, not '%s'", option, text);
+}
+
+/* Returns the number of addresses, or 0 having said why. */
+static size_t resolve(const char *address, uint16_t port, struct sockaddr_storage out[TCP_TARGETS_MAX])
+{
+    uint8_t packed[TCP_TARGETS_MAX * VD_ADDR_MAX];
+    size_t size = sizeof(packed);
+    const char *why = "";
+    if (vd_addr_parse(address, port, packed, &size, &why) != 0) {
+        cli_note("cannot use the address '%s': %s", address, why);
+        return 0;
+    }
+    size_t count = 0;
+    for (size_t at = 0; at < size && count < TCP_TARGETS_MAX; at += vd_addr_len(packed + at, size - at))
+        vd_addr_to_sockaddr(packed + at, (struct sockaddr *)&out[count++], &(size_t){sizeof(*out)});
+    return count;
+}
+
+static int listen_on_tcp(const struct bridge *bridge, const char *address, struct door *door)
+{
+    struct sockaddr_storage addrs[TCP_TARGETS_MAX] = {0};
+    struct sockaddr *addr = (struct sockaddr *)&addrs[0];
+    if (resolve(address, SMB_PORT, addrs) == 0)
+        return CLI_FAILED;
+    struct epoll_event event = {.events = EPOLLIN | EPOLLET, .data.ptr = door};
+    door->fd = socket(addr->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (door->fd < 0 || setsockopt(door->fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) != 0 ||
+        bind(door->fd, addr, sizeof(addrs[0])) != 0 || listen(door->fd, SOMAXCONN) != 0 ||
+        getsockname(door->fd, addr, &(socklen_t){sizeof(addrs[0])}) != 0 ||
+        epoll_ctl(bridge->epoll_fd, EPOLL_CTL_ADD, door->fd, &event) != 0)
+        return cli_fail("cannot listen on '%s': %s", address, strerror(errno));
+    uint8_t packed[VD_ADDR_MAX];
+    vd_addr_from_sockaddr(addr, VD_LINK_AUTO, packed, &(size_t){sizeof(packed)});
+    smbd_announce("tcp://", packed);
+    return CLI_OK;
+}
+
+static void accept_from_tcp(struct bridge *bridge, struct door *door)
+{
+    for (;;) {
+        struct sockaddr_storage client;
+        const int fd =
+            accept4(door->fd, (struct sockaddr *)&client, &(socklen_t){sizeof(client)}, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (fd < 0)
+            break;
+        relay_from_tcp(bridge, fd, (struct sockaddr *)&client);
+    }
+    const bool stuck = errno != EAGAIN;
+    if (stuck && !door->stuck)
+        cli_note("cannot accept clients for now: %s", strerror(errno));
+    door->stuck = stuck;
+}
+
+static void take_completions(struct bridge *bridge, const struct door *door, int timeout_ms)
+{
+    struct vd_completion done[BATCH];
+    const int count = vd_wait(bridge->worker, done, BATCH, timeout_ms);
+    for (int i = 0; i < count; i++) {
+        if (done[i].op != VD_OP_SMBD_ACCEPT)
+            relay_complete(&done[i]);
+        while (done[i].op == VD_OP_SMBD_ACCEPT && door->listener && relay_from_smbd(bridge, door->listener))
+            continue;
+    }
+}
+
+/* Only a completion frees a relay, so none goes while a batch of socket events still names it. */
+static void run(struct bridge *bridge, struct door *door)
+{
+    while (!cli_stop_signal) {
+        struct epoll_event events[BATCH];
+        const int timeout_ms = vd_worker_arm(bridge->worker) != 0 ? 0 : door->stuck ? ACCEPT_RETRY_MS : -1;
+        const int count = cli_stop_signal ? 0 : epoll_wait(bridge->epoll_fd, events, BATCH, timeout_ms);
+        bool knocked = door->stuck;
+        for (int i = 0; i < count; i++) {
+            if (events[i].data.ptr == door)
+                knocked = true;
+            else if (events[i].data.ptr)
+                relay_run(events[i].data.ptr);
+        }
+        if (knocked)
+            accept_from_tcp(bridge, door);
+        take_completions(bridge, door, 0);
+    }
+    vd_smbd_listener_close(door->listener);
+    door->listener = NULL;
+    relay_stop_all(bridge);
+    while (!LIST_EMPTY(&bridge->relays))
+        take_completions(bridge, door, VD_FOREVER);
+}
+
+static int serve(struct bridge *bridge, struct url from)
+{
+    struct door door = {.fd = -1};
+    bridge->target_count = resolve(bridge->to, from.smbd ? SMB_PORT : VD_SMBD_PORT, bridge->targets);
+    if (bridge->target_count == 0)
+        return CLI_FAILED;
+    bridge->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+    if (bridge->epoll_fd < 0 || epoll_ctl(bridge->epoll_fd, EPOLL_CTL_ADD, vd_worker_fd(bridge->worker),
+                                          &(struct epoll_event){.events = EPOLLIN}) != 0)
+        return cli_fail("cannot start: %s", strerror(errno));
+    const int result = from.smbd ? smbd_listen(bridge->worker, "smbd://", from.address, &bridge->opts, &door.listener)
+                                 : listen_on_tcp(bridge, from.address, &door);
+    if (result == CLI_OK)
+        run(bridge, &door);
+    return result;
+}
+
+int smbd_bridge(int argc, char **argv)
+{
+    struct cli_net net = {0};
+    const char *listen_text = NULL, *to_text = NULL, *limit = NULL, *verbose = NULL;
+    const struct cli_option options[] = {
+        {"listen", 0, "URL", "where clients connect", &listen_text},
+        {"to", 0, "URL", "the server", &to_text},
+        {"max-message", 0, "SIZE", "the longest message taken over SMB Direct (default 8256k)", &limit},
+        {"timeout", 0, "TIME", "give up on connecting to the server after this long (default 10s)", &net.timeout_text},
+        {"verbose", 'v', NULL, "report each connection's set-up and end", &verbose},
+        {0},
+    };
+    const struct cli_syntax syntax = {
+        "--listen URL --to URL", 0, 0,
+        "Let SMB clients on TCP reach a server on SMB Direct, or SMB Direct clients a server on TCP such as Samba.\n"
+        "One URL is tcp://HOST[:PORT] (default port 445) and the other smbd://HOST[:PORT] (default port 5445).",
+        options};
+    cli_parse(&syntax, argc, argv);
+    const struct url from = read_url("--listen", listen_text);
+    const struct url to = read_url("--to", to_text);
+    if (from.smbd == to.smbd)
+        cli_bad_usage("one of --listen and --to must be tcp:// and the other smbd://");
+    const uint32_t message_limit = limit ? cli_size("--max-message", limit, 128 << 10, TCP_MESSAGE_MAX) : MESSAGE_LIMIT;
+    if (cli_net_open(&net) != CLI_OK)
+        return CLI_FAILED;
+
+    struct bridge bridge = {
+        .mode = from.smbd ? REWRITE_TO_INLINE : REWRITE_TO_RDMA,
+        .worker = net.worker,
+        .opts = {.size = sizeof(bridge.opts),
+                 .flags = VD_SMBD_EVENTS,
+                 .log = verbose ? smbd_note : NULL,
+                 .max_fragmented_size = message_limit},
+        .timeout_ms = net.timeout_ms,
+        .verbose = verbose,
+        .to = to.address,
+    };
+    cli_catch_signals(net.worker);
+    const int result = serve(&bridge, from);
+    cli_net_close(&net);
+    return result;
+}

@@ -1,0 +1,86 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The 6 cases on credits. */
+#include "tester.h"
+
+static bool bulk_on(struct tester *tester, uint16_t credits)
+{
+    struct vd_smbd_request offer = usual_offer();
+    offer.credits_requested = credits;
+    return open_carrier(tester, offer) && exchange(tester, BULK);
+}
+
+static bool one_credit(struct tester *tester)
+{
+    return bulk_on(tester, 1);
+}
+
+static bool ten_credits(struct tester *tester)
+{
+    return bulk_on(tester, 10);
+}
+
+static bool spend_all(struct tester *tester)
+{
+    const struct session *now = &tester->now;
+    if (!negotiate(tester, usual_offer()))
+        return false;
+    for (unsigned i = 0; i < now->response.credits_granted; i++)
+        if (!send_empty(tester, 0))
+            return false;
+    const uint64_t deadline = after_ms(tester->target->patience_ms);
+    while (now->last.credits_granted == 0)
+        if (!take(tester, deadline))
+            return fail(tester, "no credit was granted after we had spent all %u", now->response.credits_granted);
+    return now->reply.len == 0 || fail(tester, "the grant came with a payload");
+}
+
+static bool inspect_burst(struct tester *tester)
+{
+    const struct session *now = &tester->now;
+    if (now->last.data_length == 0)
+        return now->owed == 0 || fail(tester, "an empty message came among the fragments of the reply");
+    if (smbd_info(now->conn).receive_credits == 0 && now->last.credits_granted == 0)
+        return fail(tester, "the server spent its last credit on a fragment that grants none");
+    return true;
+}
+
+/* An SMB server that grants few SMB2 credits before a login cannot be made to send much. */
+static bool prepare_long_reply(struct tester *tester)
+{
+    if (!open_carrier(tester, usual_offer()) || !prepare(tester, BULK))
+        return false;
+    return !tester->now.padded || skip(tester, "too few SMB2 credits without a login to ask for a reply of 64 KiB");
+}
+
+static bool starve_between_bursts(struct tester *tester)
+{
+    if (!prepare_long_reply(tester) || !send_request(tester, segment_len(tester), NULL))
+        return false;
+    tester->now.inspect = inspect_burst;
+    return expect_reply(tester);
+}
+
+static bool starve_for_good(struct tester *tester)
+{
+    const struct vd_smbd_opts *timers = &tester->target->timers;
+    return prepare_long_reply(tester) && send_request(tester, segment_len(tester), NULL) &&
+           expect_drop_after(tester, (uint64_t)timers->idle_ms + timers->keepalive_ms, true);
+}
+
+static bool request_none(struct tester *tester)
+{
+    if (!negotiate(tester, usual_offer()))
+        return false;
+    tester->now.requested = 0;
+    return send_empty(tester, 0) && expect_drop(tester);
+}
+
+const struct test_case credit_cases[] = {
+    {"BVT_SmbdCreditMgmt_OperationWithMinimumCredits", one_credit, false},
+    {"SmbdCreditMgmt_OperationWithLimitedCredits", ten_credits, false},
+    {"SmbdCreditMgmt_ConsumeAllSendCredits", spend_all, false},
+    {"SmbdCreditMgmt_ConsumeAllReceiveCredits", starve_between_bursts, false},
+    {"SmbdCreditMgmt_ConsumeAllCreditServer_Timeout", starve_for_good, true},
+    {"SmbdCreditMgmt_NegativeParameter_CreditRequested", request_none, false},
+    {0},
+};

@@ -1,0 +1,301 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The 18 cases on data transfer and keepalives. */
+#include "tester.h"
+
+#define SEGMENT 1000
+#define FLOOD_MAX (64U << 20) /* the most that a case sends to pass a server's limit */
+
+static bool open_with(struct tester *tester, size_t len)
+{
+    return open_carrier(tester, usual_offer()) && prepare(tester, len);
+}
+
+/* Opens a connection and makes the longest request that fits both @len and one Send. */
+static bool open_with_single(struct tester *tester, size_t len)
+{
+    return open_carrier(tester, usual_offer()) &&
+           prepare(tester, whole_len(len < segment_len(tester) ? len : segment_len(tester)));
+}
+
+static struct shot single(const struct tester *tester)
+{
+    return fragment(tester, 0, tester->now.request.len);
+}
+
+/* ---- Messages that must arrive ---- */
+
+static bool small(struct tester *tester)
+{
+    return open_with_single(tester, SMALL) && fire(tester, single(tester)) && expect_reply(tester);
+}
+
+static bool inspect_grant(struct tester *tester)
+{
+    const struct session *now = &tester->now;
+    if (now->last.data_length > 0 || (now->last_len == VD_SMBD_TRANSFER_LEN && now->last.flags == 0))
+        return true;
+    return fail(tester, "a bare grant has %zu bytes and flags %u, not 20 and 0", now->last_len, now->last.flags);
+}
+
+static void count_down(struct tester *tester, struct shot *shot, size_t index, size_t after)
+{
+    (void)shot, (void)index;
+    tester->now.requested = after + 1;
+}
+
+static bool moderate(struct tester *tester)
+{
+    if (!open_with(tester, BULK))
+        return false;
+    tester->now.inspect = inspect_grant;
+    return send_request(tester, SEGMENT, count_down) && expect_reply(tester);
+}
+
+static bool varied_fragments(struct tester *tester)
+{
+    enum { LONGEST = 128 };
+    if (!open_with(tester, whole_len(LONGEST * (LONGEST + 1))) || !fire(tester, fragment(tester, 0, 0)))
+        return false;
+    size_t offset = 0;
+    for (int step = -LONGEST; offset < tester->now.request.len; step++) {
+        const uint32_t len = step < 0 ? -step : step;
+        const struct shot shot = fragment(tester, offset, len < segment_len(tester) ? len : segment_len(tester));
+        if (!fire(tester, shot))
+            return false;
+        offset += shot.data_len;
+    }
+    return expect_reply(tester);
+}
+
+static void pad_fully(struct tester *tester, struct shot *shot, size_t index, size_t after)
+{
+    (void)index, (void)after;
+    shot->padded_len = VD_SMBD_DATA_OFFSET + segment_len(tester);
+}
+
+static bool one_byte_fragments(struct tester *tester)
+{
+    return open_with(tester, BULK) && send_request(tester, 1, pad_fully) && expect_reply(tester);
+}
+
+static bool padded_message(struct tester *tester)
+{
+    return open_with_single(tester, SMALL) && send_request(tester, SMALL, pad_fully) && expect_reply(tester);
+}
+
+static bool reply_of_receive_size(struct tester *tester)
+{
+    return open_carrier(tester, usual_offer()) && exchange(tester, usual_offer().max_receive_size);
+}
+
+/* ---- Messages that must end the connection ---- */
+
+static bool offend(struct tester *tester, struct shot shot)
+{
+    shot.offends = true;
+    return fire(tester, shot) && expect_drop(tester);
+}
+
+static bool short_header(struct tester *tester)
+{
+    const uint8_t bytes[VD_SMBD_TRANSFER_LEN - 1] = {[0] = 10};
+    if (!negotiate(tester, usual_offer()))
+        return false;
+    const int status = vd_smbd_send_raw(tester->now.conn, bytes, sizeof(bytes), tester->target->patience_ms);
+    return (status == 0 || lost(tester, status, "while sending")) && expect_drop(tester);
+}
+
+/* The payload really is at @offset if it is @moved, so that only the alignment is wrong. */
+static bool offset_dropped(struct tester *tester, uint32_t offset, bool moved)
+{
+    if (!variant(tester, "DataOffset %u", offset) || !open_with_single(tester, SMALL))
+        return false;
+    struct shot shot = single(tester);
+    shot.header.data_offset = offset;
+    shot.data_at = moved ? offset : VD_SMBD_DATA_OFFSET;
+    return offend(tester, shot);
+}
+
+static bool offset_unaligned(struct tester *tester)
+{
+    return offset_dropped(tester, 23, true) && offset_dropped(tester, 25, true);
+}
+
+static bool offset_beyond(struct tester *tester)
+{
+    return offset_dropped(tester, 32, false) && offset_dropped(tester, UINT32_MAX, false);
+}
+
+static bool length_beyond(struct tester *tester)
+{
+    for (int huge = 0; huge < 2; huge++) {
+        if (!variant(tester, "DataLength %s", huge ? "4294967295" : "1 too high") || !open_with_single(tester, SMALL))
+            return false;
+        struct shot shot = single(tester);
+        shot.header.data_length = huge ? UINT32_MAX : shot.data_len + 1;
+        if (!offend(tester, shot))
+            return false;
+    }
+    return true;
+}
+
+static bool over_receive_size(struct tester *tester)
+{
+    for (int over = 1; over >= 0; over--) {
+        if (!variant(tester, "a Send of MaxReceiveSize%s", over ? " + 1" : "") || !open_with_single(tester, SIZE_MAX))
+            return false;
+        if (tester->now.response.max_receive_size > VD_SMBD_SEND_MAX)
+            return skip(tester, "the server's MaxReceiveSize is over 1 MiB");
+        struct shot shot = single(tester);
+        shot.padded_len = tester->now.response.max_receive_size + over;
+        if (over ? !offend(tester, shot) : !fire(tester, shot) || !expect_reply(tester))
+            return false;
+    }
+    return true;
+}
+
+/* Negative cases stop sending when the server disconnects, which is no failure. */
+static bool altered_request_dropped(struct tester *tester, uint32_t segment, alter_fn *alter)
+{
+    send_request(tester, segment, alter);
+    return expect_drop(tester);
+}
+
+static void understate(struct tester *tester, struct shot *shot, size_t index, size_t after)
+{
+    (void)tester, (void)after;
+    shot->header.remaining_length -= index == 0;
+    shot->offends = index > 0;
+}
+
+static bool over_fragmented_size(struct tester *tester)
+{
+    if (!open_carrier(tester, usual_offer()))
+        return false;
+    const uint32_t limit = tester->now.response.max_fragmented_size;
+    if (limit > FLOOD_MAX || limit < BULK)
+        return skip(tester, "the server's MaxFragmentedSize, %u, is not from 64 KiB to 64 MiB", limit);
+    return variant(tester, "%u bytes", limit + 1) && prepare(tester, limit + 1) &&
+           altered_request_dropped(tester, segment_len(tester), understate) && variant(tester, "a legal message") &&
+           open_carrier(tester, usual_offer()) && exchange(tester, BULK);
+}
+
+static bool remainder_beyond(struct tester *tester)
+{
+    for (int huge = 0; huge < 2; huge++) {
+        if (!negotiate(tester, usual_offer()))
+            return false;
+        const uint32_t limit = tester->now.response.max_fragmented_size;
+        if (limit == UINT32_MAX)
+            return skip(tester, "no remainder is over the server's MaxFragmentedSize");
+        const struct shot shot = {.header.remaining_length = huge ? UINT32_MAX : limit + 1};
+        if (!variant(tester, "RemainingDataLength %u", shot.header.remaining_length) || !offend(tester, shot))
+            return false;
+    }
+    return true;
+}
+
+static void end_at_second(struct tester *tester, struct shot *shot, size_t index, size_t after)
+{
+    (void)tester, (void)after;
+    shot->offends = index == 1;
+    shot->header.remaining_length *= !shot->offends;
+}
+
+static void end_one_early(struct tester *tester, struct shot *shot, size_t index, size_t after)
+{
+    (void)tester, (void)index;
+    shot->offends = after == 1;
+    shot->header.remaining_length *= !shot->offends;
+}
+
+static bool remainder_zero(struct tester *tester)
+{
+    return variant(tester, "in the second fragment") && open_with(tester, BULK) &&
+           altered_request_dropped(tester, SEGMENT, end_at_second) && variant(tester, "in the last but one") &&
+           open_with(tester, BULK) && altered_request_dropped(tester, SEGMENT, end_one_early);
+}
+
+static void overstate_second(struct tester *tester, struct shot *shot, size_t index, size_t after)
+{
+    (void)tester, (void)after;
+    shot->offends = index == 1;
+    shot->header.remaining_length += shot->offends;
+}
+
+static bool remainder_grows(struct tester *tester)
+{
+    return open_with(tester, BULK) && altered_request_dropped(tester, SEGMENT, overstate_second);
+}
+
+/* ---- Keepalives ---- */
+
+/* Sends a keepalive and takes the answer, passing over one of the server's own that crossed it. */
+static bool ask_keepalive(struct tester *tester)
+{
+    const struct session *now = &tester->now;
+    if (!send_empty(tester, VD_SMBD_RESPONSE_REQUESTED))
+        return false;
+    const uint64_t deadline = after_ms(tester->target->timers.keepalive_ms);
+    do {
+        if (!take(tester, deadline))
+            return fail(tester, now->probed ? "our keepalive was answered with the flag set again"
+                                            : "our keepalive was not answered in time");
+    } while (now->last.flags != 0);
+    return now->last.data_length == 0 || fail(tester, "the answer to our keepalive has a payload");
+}
+
+static bool expect_keepalive(struct tester *tester)
+{
+    const struct vd_smbd_opts *timers = &tester->target->timers;
+    const uint64_t deadline = after_ms((uint64_t)timers->idle_ms + timers->keepalive_ms);
+    while (!tester->now.probed)
+        if (!take(tester, deadline))
+            return fail(tester, "the idle server sent no keepalive");
+    return true;
+}
+
+static bool client_keepalive(struct tester *tester)
+{
+    if (!open_carrier(tester, usual_offer()) || !idle_for(tester, tester->target->timers.idle_ms * 119ULL / 120) ||
+        !ask_keepalive(tester))
+        return false;
+    return tester->now.last.credits_granted > 0 || fail(tester, "the answer to our keepalive grants no credit");
+}
+
+static bool server_keepalive(struct tester *tester)
+{
+    return open_carrier(tester, usual_offer()) && expect_keepalive(tester) &&
+           idle_for(tester, tester->target->timers.keepalive_ms * 4ULL / 5) && ask_keepalive(tester) &&
+           variant(tester, "the second time") && expect_keepalive(tester);
+}
+
+static bool server_keepalive_ignored(struct tester *tester)
+{
+    return open_carrier(tester, usual_offer()) && expect_keepalive(tester) &&
+           expect_drop_after(tester, tester->target->timers.keepalive_ms, false);
+}
+
+#define NEGATIVE "SmbdDataTransfer_NegativeParameter_"
+
+const struct test_case transfer_cases[] = {
+    {"BVT_SmbdDataTransfer_Basic_SendSmallBytesOfData", small, false},
+    {"BVT_SmbdDataTransfer_Basic_SendModerateBytesData", moderate, false},
+    {"SmbdDataTransfer_VariableLengthSegment", varied_fragments, false},
+    {"SmbdDataTransfer_SmallLengthSegment", one_byte_fragments, false},
+    {"SmbdDataTransfer_Redundancy", padded_message, false},
+    {"SmbdDataTransfer_ReceiveMaxReceiveSize", reply_of_receive_size, false},
+    {"SmbdDataTransfer_UncompletedMessage", short_header, false},
+    {NEGATIVE "DataOffset_Against8ByteAligned", offset_unaligned, false},
+    {NEGATIVE "DataOffset_AgainstMessageLength", offset_beyond, false},
+    {NEGATIVE "DataLength_AgainstMessageLength", length_beyond, false},
+    {NEGATIVE "DataLength_AgainstMaxReceiveSize", over_receive_size, false},
+    {NEGATIVE "AgainstMaxFragmentedSize", over_fragmented_size, false},
+    {NEGATIVE "RemainingDataLength_AgainstMaxFragmentedSize", remainder_beyond, false},
+    {NEGATIVE "RemainingDataLength_Zero", remainder_zero, false},
+    {NEGATIVE "RemainingDataLength_AgainstFragmentReassemblyRemaining", remainder_grows, false},
+    {"SmbdDataTransfer_IdleConnection_Client", client_keepalive, true},
+    {"SmbdDataTransfer_IdleConnection_Server", server_keepalive, true},
+    {"SmbdDataTransfer_IdleConnection_Server_Timeout", server_keepalive_ignored, true},
+    {0},
+};

@@ -1,0 +1,144 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Walks SMB2 compounds, and builds the NEGOTIATE and ECHO requests. */
+#include "smb2.h"
+
+#include <err.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define NEXT_COMMAND 20 /* its offset in the header */
+
+void *must_have(void *allocated)
+{
+    if (!allocated)
+        errx(EXIT_FAILURE, "out of memory");
+    return allocated;
+}
+
+uint8_t *bytes_add(struct bytes *bytes, const void *from, size_t len)
+{
+    if (!bytes->data || len > bytes->capacity - bytes->len) {
+        bytes->capacity = 2 * bytes->len + len + 256;
+        bytes->data = must_have(realloc(bytes->data, bytes->capacity));
+    }
+    uint8_t *at = bytes->data + bytes->len;
+    bytes->len += len;
+    return from ? memcpy(at, from, len) : memset(at, 0, len);
+}
+
+void bytes_free(struct bytes *bytes)
+{
+    free(bytes->data);
+    *bytes = (struct bytes){0};
+}
+
+uint64_t smb2_get(const uint8_t *at, size_t width)
+{
+    uint64_t value = 0;
+    while (width-- > 0)
+        value = value << 8 | at[width];
+    return value;
+}
+
+void smb2_set(uint8_t *at, size_t width, uint64_t value)
+{
+    for (size_t i = 0; i < width; i++, value >>= 8)
+        at[i] = (uint8_t)value;
+}
+
+enum smb2_kind smb2_kind(const uint8_t *message, size_t len)
+{
+    if (len < 4 || memcmp(message + 1, "SMB", 3) != 0)
+        return SMB2_OTHER;
+    switch (message[0]) {
+    case 0xFE:
+        return SMB2_PLAIN;
+    case 0xFD:
+        return SMB2_ENCRYPTED;
+    case 0xFC:
+        return SMB2_COMPRESSED;
+    default:
+        return SMB2_OTHER;
+    }
+}
+
+/* MS-SMB2 2.2.1 */
+bool smb2_next(const uint8_t *message, size_t len, size_t *offset, struct smb2_part *part)
+{
+    const size_t left = len - *offset;
+    if (left < SMB2_HEADER_LEN || smb2_kind(message + *offset, left) != SMB2_PLAIN)
+        return false;
+    const uint8_t *at = message + *offset;
+    const size_t next = smb2_get(at + NEXT_COMMAND, 4);
+    if (next != 0 && (next % 8 != 0 || next < SMB2_HEADER_LEN || next >= left))
+        return false;
+    *part = (struct smb2_part){
+        .at = at,
+        .len = next ? next : left,
+        .last = next == 0,
+        .status = smb2_get(at + 8, 4),
+        .command = smb2_get(at + 12, 2),
+        .credits = smb2_get(at + 14, 2),
+        .flags = smb2_get(at + 16, 4),
+        .id = smb2_get(at + 24, 8),
+    };
+    *offset += part->len;
+    return true;
+}
+
+void smb2_chain(struct bytes *out, size_t start)
+{
+    bytes_add(out, NULL, -(out->len - start) % 8);
+    smb2_set(out->data + start + NEXT_COMMAND, 4, out->len - start);
+}
+
+/* Returns the body, which is zeros. */
+static uint8_t *add_request(struct bytes *out, enum smb2_command command, uint64_t id, uint16_t credits,
+                            size_t body_len)
+{
+    static const uint8_t protocol[] = {0xFE, 'S', 'M', 'B'};
+    uint8_t *at = bytes_add(out, NULL, SMB2_HEADER_LEN + body_len);
+    memcpy(at, protocol, sizeof(protocol));
+    smb2_set(at + 4, 2, SMB2_HEADER_LEN);
+    smb2_set(at + 6, 2, command != SMB2_NEGOTIATE); /* CreditCharge */
+    smb2_set(at + 12, 2, command);
+    smb2_set(at + 14, 2, credits);
+    smb2_set(at + 24, 8, id);
+    return at + SMB2_HEADER_LEN;
+}
+
+/* MS-SMB2 2.2.3, with the one context that 3.1.1 demands (2.2.3.1.1) */
+void smb2_add_negotiate(struct bytes *out, const uint8_t guid[16])
+{
+    static const uint16_t dialects[] = {0x0202, 0x0210, 0x0300, 0x0302, 0x0311};
+    enum { COUNT = sizeof(dialects) / sizeof(dialects[0]), CONTEXT = 48, SALT_LEN = 32, CONTEXT_LEN = 6 + SALT_LEN };
+    uint8_t *body = add_request(out, SMB2_NEGOTIATE, 0, 1, CONTEXT + 8 + CONTEXT_LEN);
+    smb2_set(body + 0, 2, 36);
+    smb2_set(body + 2, 2, COUNT);
+    smb2_set(body + 4, 2, 1); /* we could sign */
+    memcpy(body + 12, guid, 16);
+    smb2_set(body + 28, 4, SMB2_HEADER_LEN + CONTEXT);
+    smb2_set(body + 32, 2, 1);
+    for (size_t i = 0; i < COUNT; i++)
+        smb2_set(body + 36 + 2 * i, 2, dialects[i]);
+
+    uint8_t *context = body + CONTEXT;
+    smb2_set(context + 0, 2, 1); /* preauthentication integrity */
+    smb2_set(context + 2, 2, CONTEXT_LEN);
+    smb2_set(context + 8, 2, 1);
+    smb2_set(context + 10, 2, SALT_LEN);
+    smb2_set(context + 12, 2, 1); /* SHA-512 */
+}
+
+/* MS-SMB2 2.2.28 */
+void smb2_add_echo(struct bytes *out, uint64_t id, uint16_t credits)
+{
+    smb2_set(add_request(out, SMB2_ECHO, id, credits, 4), 2, 4);
+}
+
+/* MS-SMB2 2.2.4 */
+uint16_t smb2_dialect(const struct smb2_part *part)
+{
+    const bool success = part->command == SMB2_NEGOTIATE && (part->flags & SMB2_RESPONSE) && part->status == 0;
+    return success && part->len >= SMB2_HEADER_LEN + 64 ? smb2_get(part->at + SMB2_HEADER_LEN + 4, 2) : 0;
+}

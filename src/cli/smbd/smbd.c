@@ -1,0 +1,71 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* viaduct smbd: its table of commands, and what they share. */
+#include "smbd.h"
+
+#include "commands.h"
+
+int cli_smbd(int argc, char **argv)
+{
+    static const struct cli_command commands[] = {
+        {"probe", smbd_probe, "show a server's limits and SMB2 dialect"},
+        {"serve", smbd_serve, "echo every message"},
+        {"check", smbd_check, "run the negotiate, credit and data transfer conformance cases against a server"},
+        {"bridge", smbd_bridge, "join an SMB client or server on TCP to one on SMB Direct"},
+        {0},
+    };
+    return cli_dispatch(commands, "SMB Direct (MS-SMBD), with no RDMA card.", argc, argv);
+}
+
+static uint32_t timer_ms(const char *option, const char *text, uint32_t preset)
+{
+    const uint32_t ms = text ? cli_duration_ns(option, text) / 1000000 : preset;
+    if (ms == 0)
+        cli_bad_usage("%s must be at least 1ms", option);
+    return ms;
+}
+
+void smbd_read_timers(const struct smbd_timers *timers, struct vd_smbd_opts *opts)
+{
+    opts->negotiate_ms = timer_ms("--negotiate-timer", timers->negotiate, 5000);
+    opts->idle_ms = timer_ms("--idle-timer", timers->idle, 120000);
+    opts->keepalive_ms = timer_ms("--keepalive-timer", timers->keepalive, 5000);
+}
+
+void smbd_note(void *unused, const char *line)
+{
+    (void)unused;
+    cli_note("%s", line);
+}
+
+void smbd_announce(const char *scheme, const void *packed)
+{
+    if (cli_beyond_loopback(packed))
+        cli_note("warning: listening beyond loopback. SMB Direct has no place for Viaduct's secret, so anyone who can "
+                 "reach this port can connect");
+    cli_note("listening on %s%s", scheme, cli_address_text(packed).text);
+}
+
+int smbd_listen(struct vd_worker *worker, const char *scheme, const char *address, const struct vd_smbd_opts *opts,
+                struct vd_smbd_listener **out)
+{
+    uint8_t packed[VD_ADDR_MAX];
+    size_t size = sizeof(packed);
+    if (vd_smbd_listen(worker, address, opts, out) != 0)
+        return cli_fail("cannot listen on '%s': %s", address, vd_worker_error(worker));
+    vd_smbd_listener_addr(*out, packed, &size);
+    smbd_announce(scheme, packed);
+    return CLI_OK;
+}
+
+struct vd_smbd_info smbd_info(struct vd_smbd_conn *conn)
+{
+    struct vd_smbd_info info = {.size = sizeof(info), .error = ""};
+    vd_smbd_query(conn, &info);
+    return info;
+}
+
+const char *smbd_error(struct vd_smbd_conn *conn, int status)
+{
+    const char *error = smbd_info(conn).error;
+    return *error ? error : vd_strerror(status);
+}
