@@ -357,6 +357,37 @@ static void an_announced_message_gives_way_only_to_a_terminate(void **unused)
     end_destroy(write.end);
 }
 
+static void have_enough(struct end *end)
+{
+    end->link->enough = true;
+}
+
+static void an_owner_that_has_had_enough_gets_the_rest_in_later_rounds(void **unused)
+{
+    (void)unused;
+    struct end *ends[4];
+    int fds[COUNT_OF(ends)];
+    for (size_t i = 0; i < COUNT_OF(ends); i++)
+        ends[i] = raw_establish(&fds[i], false);
+    const struct bytes two = join(untagged(SEND, 0, 2, 0, hello()), untagged(SEND, 0, 3, 0, hello()));
+    for (size_t i = 0; i < COUNT_OF(ends); i++) {
+        ends[i]->after_upcall = have_enough;
+        raw_write(fds[i], two);
+    }
+    while (vd_list_empty(&ends[3]->inbox))
+        vd_poll(rig.worker, NULL, 0);
+    end_expect_message(ends[3], "hello", 5);
+    assert_true(vd_list_empty(&ends[3]->inbox));
+    end_expect_message(ends[3], "hello", 5); /* with no further event on its socket */
+    for (size_t i = 0; i < COUNT_OF(ends); i++)
+        close(fds[i]);
+    for (size_t i = 0; i < 3; i++) {
+        end_expect_closed(ends[i], -ESHUTDOWN);
+        end_expect_message(ends[i], "hello", 5);
+        end_expect_message(ends[i], "hello", 5);
+    }
+}
+
 static void the_end_of_the_stream_is_clean_only_between_messages(void **unused)
 {
     (void)unused;
@@ -389,6 +420,7 @@ int main(void)
         rig_test(a_window_withdrawn_in_the_middle_of_a_frame_is_left_alone),
         rig_test(an_announced_message_may_be_cut_anywhere_between_its_frames),
         rig_test(an_announced_message_gives_way_only_to_a_terminate),
+        rig_test(an_owner_that_has_had_enough_gets_the_rest_in_later_rounds),
         rig_test(the_end_of_the_stream_is_clean_only_between_messages),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -89,6 +89,12 @@ static void count_as_polled(struct vd_iwarp *iw, bool polled)
     iw->polled = polled;
 }
 
+static void stop_polling(struct vd_iwarp *iw)
+{
+    vd_poller_stop(iw->link.worker, &iw->poller);
+    count_as_polled(iw, false);
+}
+
 static void stop(struct vd_link *link)
 {
     struct vd_iwarp *iw = vd_iwarp_of(link);
@@ -98,8 +104,7 @@ static void stop(struct vd_link *link)
         vd_tcp_abort(iw->fd);
     go_deaf(iw, VD_IWARP_ENDED);
     vd_iwarp_setup_drop(iw);
-    vd_poller_stop(link->worker, &iw->poller);
-    count_as_polled(iw, false);
+    stop_polling(iw);
     vd_watch_stop(link->worker, &iw->watch);
     vd_timer_stop(link->worker, &iw->deadline);
     vd_timer_stop(link->worker, &iw->watchdog);
@@ -207,24 +212,35 @@ static void input_ended(struct vd_iwarp *iw, int error)
         linger(iw);
 }
 
-/* Reads once, and returns whether that brought anything. */
-static bool receive(struct vd_iwarp *iw)
+/* Returns the bytes read, or an error. */
+static ssize_t read_socket(struct vd_iwarp *iw)
 {
-    if (iw->rx.at_end || iw->state >= VD_IWARP_OVER || !vd_iwarp_buffer_take(iw, &iw->rx.stage))
-        return false;
     struct vd_iwarp_plan plan;
     vd_iwarp_plan(iw, &plan);
     struct msghdr message = {.msg_iov = plan.iov, .msg_iovlen = plan.count};
     const ssize_t len =
         plan.count == 1 ? recv(iw->fd, plan.iov->iov_base, plan.iov->iov_len, 0) : recvmsg(iw->fd, &message, 0);
-    const int error = len < 0 ? -errno : 0;
-    iw->tx.corked = true;
+    const ssize_t result = len < 0 ? -errno : len;
     vd_iwarp_received(iw, &plan, len < 0 ? 0 : len);
+    return result;
+}
+
+/* Takes in one portion of input, and returns whether there was any. */
+static bool receive(struct vd_iwarp *iw)
+{
+    if (iw->rx.at_end || iw->state >= VD_IWARP_OVER || !vd_iwarp_buffer_take(iw, &iw->rx.stage))
+        return false;
+    ssize_t result = 1;
+    iw->tx.corked = true;
+    if (iw->rx.paused)
+        vd_iwarp_deliver(iw);
+    else
+        result = read_socket(iw);
     iw->tx.corked = false;
     vd_iwarp_buffer_give(iw, &iw->rx.stage);
-    if (len <= 0 && error != -EAGAIN)
-        input_ended(iw, error);
-    return error != -EAGAIN;
+    if (result <= 0 && result != -EAGAIN)
+        input_ended(iw, (int)result);
+    return result != -EAGAIN;
 }
 
 static void transmit(struct vd_iwarp *iw)
@@ -294,9 +310,9 @@ static void socket_ready(struct vd_watch *watch, uint32_t events)
         iw->tx.blocked = false;
         settle(iw);
     }
-    if ((events & ~EPOLLOUT) && receive(iw)) {
+    if ((events & ~EPOLLOUT) && !iw->rx.paused && receive(iw)) {
         settle(iw);
-        if (iw->state == VD_IWARP_OPEN && worker->polled_sockets < HOT_SOCKETS_MAX)
+        if (iw->state < VD_IWARP_OVER && (iw->rx.paused || worker->polled_sockets < HOT_SOCKETS_MAX))
             vd_poller_start(worker, &iw->poller);
     }
     if (iw->state < VD_IWARP_OVER)
@@ -309,6 +325,8 @@ static bool poll_socket(struct vd_poller *poller)
     if (!receive(iw))
         return false;
     settle(iw);
+    if (VD_UNLIKELY(iw->link.worker->polled_sockets > HOT_SOCKETS_MAX) && !iw->rx.paused)
+        stop_polling(iw);
     return true;
 }
 

@@ -12,7 +12,7 @@
 
 #define VD_IWARP_PAYLOAD_MAX 64704           /* of a segment that we send: within MPA's limit, in whole cache lines */
 #define VD_IWARP_BUFFER (132 * VD_KIB)       /* holds any two frames */
-#define VD_IWARP_COPY_MAX (16 * VD_KIB)      /* a longer message is sent from where it is */
+#define VD_IWARP_COPY_MAX (48 * VD_KIB)      /* up to this, sharing a system call is worth a copy */
 #define VD_IWARP_MESSAGE_MAX (1024 * VD_MIB) /* a longer write or read is split */
 #define VD_IWARP_SINK_KEY 0x100              /* responses come in order, so all our reads can name one STag */
 
@@ -48,7 +48,6 @@ struct vd_iwarp_rx {
     uint32_t crc;
     bool partial;
     uint64_t ahead; /* bytes of an announced message in segments yet to begin */
-    unsigned bulk;  /* not 0 while large frames are common */
 
     uint32_t send_msn, read_msn; /* the next of each */
     bool in_send, in_write;
@@ -59,6 +58,7 @@ struct vd_iwarp_rx {
 
     bool heard;    /* a good frame has come */
     bool deaf;     /* input is discarded */
+    bool paused;   /* the owner has had enough for this round, and the stage holds more */
     bool derailed; /* bytes behind those in the stage were lost */
     bool at_end;   /* of the peer's stream */
 };
@@ -183,6 +183,8 @@ struct vd_iwarp_plan {
 void vd_iwarp_plan(struct vd_iwarp *iw, struct vd_iwarp_plan *plan);
 /* Takes in the @len bytes that were read, and makes the upcalls for them. */
 void vd_iwarp_received(struct vd_iwarp *iw, const struct vd_iwarp_plan *plan, size_t len);
+/* Goes on with what is staged, after a pause. */
+void vd_iwarp_deliver(struct vd_iwarp *iw);
 bool vd_iwarp_between_messages(const struct vd_iwarp *iw);
 /* The Terminate's cause for an error of vd_link_acquire() with @right. */
 enum vd_rdmap_cause vd_iwarp_access_cause(int status, unsigned right);

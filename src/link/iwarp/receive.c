@@ -11,8 +11,7 @@
 #include <stdlib.h>
 
 #define DIRECT_MIN (16 * VD_KIB) /* a shorter payload is cheaper to copy than to read by itself */
-#define BULK_GLANCE (2 * VD_KIB) /* read so little into the stage while large payloads are likely to follow */
-#define BULK_MEMORY 8            /* which lasts for so many small frames */
+#define GLANCE (2 * VD_KIB)      /* read behind a large payload: enough to show where the next one goes */
 #define PREFIX_MAX (VD_MPA_LENGTH_LEN + VD_DDP_UNTAGGED_LEN)
 #define RESCUE_MAX 128 /* holds any Terminate */
 
@@ -88,7 +87,6 @@ static struct fault admit(struct vd_iwarp *iw, size_t len)
     struct vd_iwarp_rx *rx = &iw->rx;
     rx->len = rx->left = len;
     rx->ahead = rx->header.last || len > rx->ahead ? 0 : rx->ahead - len;
-    rx->bulk = len >= DIRECT_MIN ? BULK_MEMORY : rx->bulk - (rx->bulk > 0);
     if (VD_LIKELY(is_send(rx->header.opcode)))
         return breach(check_send(iw));
     if (rx->header.opcode == VD_RDMAP_WRITE && len > 0)
@@ -415,8 +413,8 @@ static size_t plan_payloads(struct vd_iwarp *iw, struct vd_iwarp_plan *plan)
     return gaps;
 }
 
-/* Moves what is staged to the front if it could run out of room, and returns how much to read behind it. */
-static size_t plan_stage(struct vd_iwarp_rx *rx)
+/* Moves what is staged to the front, if that is cheap or its frame would not fit. */
+static void compact(struct vd_iwarp_rx *rx)
 {
     struct vd_iwarp_buffer *stage = &rx->stage;
     const size_t staged = stage->end - stage->start;
@@ -427,19 +425,16 @@ static size_t plan_stage(struct vd_iwarp_rx *rx)
         stage->start = 0;
         stage->end = staged;
     }
-    const size_t room = VD_IWARP_BUFFER - stage->end;
-    const size_t due = rx->partial ? rx->left : vd_max(frame_len, staged) - staged;
-    return rx->bulk > 0 && !rx->deaf ? vd_min(room, due + BULK_GLANCE) : room;
 }
 
 void vd_iwarp_plan(struct vd_iwarp *iw, struct vd_iwarp_plan *plan)
 {
     struct vd_iwarp_rx *rx = &iw->rx;
     plan->frames = plan->count = 0;
-    const size_t room = plan_stage(rx);
+    compact(rx);
     const size_t gaps = rx->partial && rx->left > 0 && !rx->deaf ? plan_payloads(iw, plan) : 0;
     plan->iov[plan->count++] =
-        (struct iovec){rx->stage.bytes + rx->stage.end + gaps, plan->frames ? BULK_GLANCE : room};
+        (struct iovec){rx->stage.bytes + rx->stage.end + gaps, plan->frames ? GLANCE : VD_IWARP_BUFFER - rx->stage.end};
 }
 
 /* Whether the staged header is that of the announced message's next segment, which then is the one at hand. */
@@ -503,8 +498,15 @@ void vd_iwarp_received(struct vd_iwarp *iw, const struct vd_iwarp_plan *plan, si
         let_go(&rx->header);
     }
     rx->stage.end += len;
-    while (!rx->deaf && rx->stage.start < rx->stage.end && step(iw))
-        continue;
+    vd_iwarp_deliver(iw);
+}
+
+void vd_iwarp_deliver(struct vd_iwarp *iw)
+{
+    struct vd_iwarp_rx *rx = &iw->rx;
+    rx->paused = iw->link.enough = false;
+    while (!rx->deaf && !rx->paused && rx->stage.start < rx->stage.end && step(iw))
+        rx->paused = iw->link.enough && !rx->derailed && !rx->deaf && rx->stage.start < rx->stage.end;
     if (VD_UNLIKELY(rx->derailed) && !rx->deaf)
         vd_iwarp_terminate(iw, VD_CAUSE_STREAM, NULL, 0, 0);
     if (VD_UNLIKELY(rx->deaf))
