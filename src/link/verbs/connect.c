@@ -194,7 +194,7 @@ static void link_events_ready(struct vd_watch *watch, uint32_t events)
 {
     (void)events;
     struct vd_verbs_link *link = VD_CONTAINER(watch, struct vd_verbs_link, event_watch);
-    struct event event;
+    struct event event = {0};
     const int status = next_event(link->events, &event);
     if (status == 0 && !link->broken)
         on_event(link, &event);
@@ -309,7 +309,7 @@ static void listener_events_ready(struct vd_watch *watch, uint32_t events)
 {
     (void)events;
     struct listener *listener = VD_CONTAINER(watch, struct listener, watch);
-    struct event event;
+    struct event event = {0};
     if (next_event(listener->events, &event) == 0 && event.type == RDMA_CM_EVENT_CONNECT_REQUEST)
         on_request(listener, &event);
 }

@@ -8,8 +8,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#define PIN_MIN (64 * VD_KIB) /* below this a copy costs less than the two system calls of pinning */
-#define PIN_AHEAD 4           /* entries that may be under way when another part is pinned */
+#define PIN_AHEAD 4 /* entries that may be under way when another part is pinned */
 #define STAGE_ALIGN 64
 #define REAP_BATCH 16
 #define PROBE_KEY 1 /* an empty access has its key ignored, yet some iWARP cards refuse 0 */
@@ -183,9 +182,9 @@ static enum step step_pinned(struct vd_verbs_link *link, struct vd_link_op *op)
         return STEP_BLOCKED;
 
     const size_t len = vd_min(op->data.run, vd_pin_allowance());
-    struct ibv_mr *mr =
-        len >= PIN_MIN ? vd_pin(link->pd, op->data.at, len, op->verb == VD_LINK_READ ? vd_verbs_sink_access(link) : 0)
-                       : NULL;
+    struct ibv_mr *mr = len >= VD_VERBS_PIN_MIN ? vd_pin(link->pd, op->data.at, len,
+                                                         op->verb == VD_LINK_READ ? vd_verbs_sink_access(link) : 0)
+                                                : NULL;
     if (!mr)
         return step_staged(link, op, true);
 
@@ -224,7 +223,7 @@ static enum step step(struct vd_verbs_link *link, struct vd_link_op *op)
     }
     if (op->verb == VD_LINK_SEND && !is_short(op))
         return step_long_send(link, op);
-    return op->data.run >= PIN_MIN ? step_pinned(link, op) : step_staged(link, op, true);
+    return op->data.run >= VD_VERBS_PIN_MIN ? step_pinned(link, op) : step_staged(link, op, true);
 }
 
 static void refill(struct vd_verbs_link *link)

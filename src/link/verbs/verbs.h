@@ -15,6 +15,7 @@
 
 #define VD_VERBS_STAGING (128 * VD_KIB)           /* the ring that outgoing bytes are copied into */
 #define VD_VERBS_STAGE_MAX (VD_VERBS_STAGING / 4) /* the most that one work request takes of it */
+#define VD_VERBS_PIN_MIN (64 * VD_KIB) /* below this a copy costs less than the two system calls of pinning */
 
 enum vd_verbs_state {
     VD_VERBS_AWAIT_ROUTE,

@@ -12,10 +12,12 @@
 #include <stdlib.h>
 
 #define BIND_WAIT_MS 1000
+#define COPY_MAX (256 * VD_KIB)
 
 struct grant {
     struct vd_window *window;
     struct ibv_mr *mr;
+    uint8_t *copy;              /* stands in for scattered memory until the window is withdrawn, or NULL */
     struct vd_region_user user; /* if the window is part of a region */
     struct ibv_mw *mw;          /* or NULL */
     struct vd_node node;        /* with `mw`: in the link's `unbound` or `bound` */
@@ -55,6 +57,27 @@ static bool pin_under_window(struct vd_verbs_link *link, struct grant *grant, si
     return true;
 }
 
+/* A key covers one run of memory. Short runs would cost a round trip each, so a copy of them is exposed instead. */
+static struct iovec choose_part(const struct vd_verbs_link *link, struct grant *grant)
+{
+    struct vd_cursor data = grant->window->data;
+    /* A foreign peer is told of a whole buffer at once, so exposing it in parts would save nothing. */
+    if (grant->window->region_key || link->opts.depths_in_private)
+        return (struct iovec){data.at, data.run};
+    vd_cursor_limit(&data, vd_pin_allowance());
+    const size_t len = vd_min(data.left, COPY_MAX);
+    grant->copy = data.run < data.left && data.run < VD_VERBS_PIN_MIN ? malloc(len) : NULL;
+    if (!grant->copy)
+        return (struct iovec){data.at, data.run};
+    return (struct iovec){grant->copy, vd_cursor_read(&data, grant->copy, len)};
+}
+
+static void free_grant(struct grant *grant)
+{
+    free(grant->copy);
+    free(grant);
+}
+
 int vd_verbs_expose(struct vd_link *base, struct vd_window *window)
 {
     struct vd_verbs_link *link = vd_verbs_link(base);
@@ -65,15 +88,14 @@ int vd_verbs_expose(struct vd_link *base, struct vd_window *window)
     grant->user.revoke = revoke_grant;
     vd_list_init(&grant->node);
 
-    /* A foreign peer is told of a whole buffer at once, so exposing it in parts would save nothing. */
-    const bool foreign = link->opts.depths_in_private;
-    const size_t len = window->region_key || foreign ? window->data.run : vd_min(window->data.run, vd_pin_allowance());
-    if (!foreign || !link->can_bind || window->region_key || !pin_under_window(link, grant, len))
+    const struct iovec part = choose_part(link, grant);
+    const bool wants_window = link->opts.depths_in_private && link->can_bind && !window->region_key;
+    if (!wants_window || !pin_under_window(link, grant, part.iov_len))
         grant->mr =
-            vd_pin(link->pd, window->data.at, len, local_access(window->rights) | remote_access(window->rights));
+            vd_pin(link->pd, part.iov_base, part.iov_len, local_access(window->rights) | remote_access(window->rights));
     if (!grant->mr) {
         const int status = vd_pin_fail(base->worker, errno, "register a buffer");
-        free(grant);
+        free_grant(grant);
         return status;
     }
 
@@ -81,10 +103,10 @@ int vd_verbs_expose(struct vd_link *base, struct vd_window *window)
     const uint32_t key = grant->mw ? ibv_inc_rkey(grant->mw->rkey) : grant->mr->rkey;
     if (window->region_key && vd_region_attach(window->region_key, &grant->user) != 0) {
         vd_unpin(grant->mr);
-        free(grant);
+        free_grant(grant);
         return vd_worker_fail(base->worker, -ENOKEY, "the region has been deregistered");
     }
-    window->segment = (struct vd_segment){.addr = (uintptr_t)window->data.at, .len = len, .key = key};
+    window->segment = (struct vd_segment){.addr = (uintptr_t)part.iov_base, .len = part.iov_len, .key = key};
     window->device = grant;
     return 0;
 }
@@ -131,7 +153,11 @@ void vd_verbs_withdraw(struct vd_link *base, struct vd_window *window)
         vd_list_unlink(&grant->node);
     }
     vd_unpin(grant->mr);
-    free(grant);
+    if (grant->copy && (window->rights & VD_REMOTE_WRITE)) {
+        struct vd_cursor data = window->data;
+        vd_cursor_write(&data, grant->copy, window->segment.len);
+    }
+    free_grant(grant);
     window->device = NULL;
     window->segment.key = 0;
 }
