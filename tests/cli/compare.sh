@@ -41,7 +41,7 @@ test_a_sweep_is_judged_by_its_worst_size_and_steps_by_the_steepest() {
     report
     has run.out 'Viaduct at 2 KiB \| 3 GB/s \| UCX 1.1 \(paced\) \| 4 GB/s \| 0.75 .*short'
     has run.out 'Viaduct at 120 B .* 2.00 .*short'
-    equal "$(tail -n 1 a.dat)" $'2048\t3000000000\t4000000000'
+    equal "$(awk 'END { print $1, $2 / 1e9, $3 / 1e9 }' a.dat)" "2048 3 4"
 }
 
 test_a_row_runs_by_itself() {

@@ -110,7 +110,7 @@ run_test() {
     directory=$(mktemp -d)
     (
         set -eE
-        trap 'echo "line $LINENO failed: $BASH_COMMAND"' ERR
+        trap 'echo "line $LINENO failed: $BASH_COMMAND" >&2' ERR
         trap '((${#pid[@]} == 0)) || kill -KILL "${pid[@]}" 2>/dev/null || :' EXIT
         cd "$directory"
         "$1"

@@ -109,15 +109,21 @@ test_a_file_whose_size_says_nothing_is_read_to_its_end() {
 }
 
 test_more_than_4_gib_arrive() {
-    truncate -s 4G big
-    echo end >>big
+    [[ -w /dev/shm ]] || skip "needs /dev/shm, where the holes in a file cost no memory"
+    local big
+    big=$(mktemp -p /dev/shm)
+    exec 3<"$big"
+    rm "$big"
+    big=/dev/fd/3
+    truncate -s 4G $big
+    echo end >>$big
     mkfifo recv.out
     start sum cksum recv.out
     listen recv "$viaduct" recv 0 -o -
-    patience=200 succeeds send "$address" big
+    patience=200 succeeds send "$address" $big
     ends recv 0
     ends sum 0
-    equal "$(cut -d ' ' -f 1,2 sum.out)" "$(cksum <big)"
+    equal "$(cut -d ' ' -f 1,2 sum.out)" "$(cksum <$big)"
 }
 
 test_nothing_is_overwritten_without_force() {

@@ -114,7 +114,7 @@ static const pair pair_step = {0x2545f4914f6cdd1d, 0x2545f4914f6cdd1d};
 
 static pair first_pair(uint64_t number)
 {
-    const uint64_t word = (number + 1) * 0x9e3779b97f4a7c15;
+    const uint64_t word = number * 0x9e3779b97f4a7c15 + 0x0123456789abcdef;
 
     return (pair){word, ~word};
 }
