@@ -76,8 +76,10 @@ void vd_search_next(struct vd_cm_conn *self)
 {
     struct vd_search *search = &self->search;
     drop_channel(self);
-    if (search->hit_count > 0 && is_absence(self->cause.status))
-        vd_cause_set(&self->cause, -ENXIO, "nobody waits on the discriminator any more");
+    if (search->hit_count > 0 && self->cause.status != -ENXIO && is_absence(self->cause.status)) {
+        const struct vd_cause gone = self->cause;
+        vd_cause_set(&self->cause, -ENXIO, "the listener with the discriminator is out of reach: %s", gone.text);
+    }
     if (search->hits_tried < search->hit_count) {
         if (!dial_hit(self))
             out_of_memory(self);
@@ -192,7 +194,7 @@ void vd_search_move(struct vd_cm_conn *self)
     if (addrs[0].link != VD_LINK_AUTO && addrs[0].link != to) {
         vd_cause_set(&self->cause, -ECONNREFUSED, "the listener takes requests only over %s, and %s was asked for",
                      vd_link_name(to), vd_link_name(addrs[0].link));
-        vd_cm_conn_event(self, VD_CM_EV_LINK_LOST);
+        vd_cm_conn_event(self, VD_CM_EV_GIVE_UP);
         return;
     }
     /* If the card does not get through, the link that did is the second best. */

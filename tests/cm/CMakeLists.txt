@@ -1,0 +1,10 @@
+add_cmocka_test(cm_addr SOURCES test_addr.c)
+foreach(name IN ITEMS wire auth steps)
+    add_cmocka_test(cm_${name} INTERNAL SOURCES test_${name}.c)
+endforeach()
+
+add_library(cm_scene OBJECT scene.c)
+target_link_libraries(cm_scene PUBLIC test_support)
+foreach(name IN ITEMS connect choice secret lookup peer)
+    add_cmocka_test(cm_${name} SOURCES test_${name}.c LIBRARIES cm_scene)
+endforeach()
