@@ -39,10 +39,6 @@ static void close_door(struct vd_door *door)
 
 static int open_shm_alone(struct vd_door *door)
 {
-    char text[VD_ADDR_TEXT_MAX];
-    if (!vd_addr_is_local(&door->addr))
-        return vd_worker_fail(door->listener->cm->worker, -EADDRNOTAVAIL, "%s is not an address of this host",
-                              vd_addr_text(&door->addr, text));
     if (vd_addr_port(&door->addr) == 0)
         vd_addr_set_port(&door->addr, (uint16_t)(SHM_PORT_FIRST + randombytes_uniform(SHM_PORT_COUNT)));
     return open_link(door, VD_LINK_SHM, &door->addr);
