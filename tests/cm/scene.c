@@ -189,6 +189,7 @@ int tcp_listen(uint16_t port)
 {
     const struct sockaddr_in addr = loopback(port);
     const int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    assert_sys(setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)));
     assert_sys(bind(fd, (const struct sockaddr *)&addr, sizeof(addr)));
     assert_sys(listen(fd, 16));
     return fd;

@@ -52,8 +52,8 @@ static void on_one_host_shared_memory_comes_first(struct side *side, const char 
         {"7000", "7000", VD_LINK_TCP, "VIADUCT_LINK", NULL, "tcp"},
         {"7000", "7000", VD_LINK_SHM, "VIADUCT_LINK", NULL, "shm"},
         {"tcp://7000", "shm://7000", -ECONNREFUSED, "only over tcp", NULL, NULL},
-        {"shm://7000", "tcp://7000", -ECONNREFUSED, "7000", NULL, NULL},
-        {"7000", "7001", -ECONNREFUSED, "7001", NULL, NULL},
+        {"shm://7000", "tcp://7000", -ECONNREFUSED, "nobody listens", NULL, NULL},
+        {"7000", "7001", -ECONNREFUSED, "nobody listens", NULL, NULL},
     };
     for (size_t i = 0; i < COUNT_OF(meetings); i++)
         meet(side, (struct server){0}, &meetings[i], 0);
@@ -64,7 +64,7 @@ static void without_ipv6_localhost_still_works(struct side *side, const char *un
     (void)unused;
     run_shell("ip addr del ::1/128 dev lo");
     meet(side, (struct server){0}, &(struct meeting){"7000", "tcp://7000", VD_LINK_TCP, "names", NULL, NULL}, 0);
-    meet(side, (struct server){0}, &(struct meeting){"7000", "7001", -ECONNREFUSED, "7001", NULL, NULL}, 0);
+    meet(side, (struct server){0}, &(struct meeting){"7000", "7001", -ECONNREFUSED, "nobody listens", NULL, NULL}, 0);
 }
 
 static void between_hosts_it_is_tcp(struct side *side, const char *unused)
@@ -79,7 +79,7 @@ static void between_hosts_it_is_tcp(struct side *side, const char *unused)
         {NET_HOST_1 ":7000", NET_HOST_1 ":7000", VD_LINK_TCP, "another host", NULL, NULL},
         {"[::]:7000", "[" NET_HOST6_1 "]:7000", VD_LINK_TCP, "another host", NULL, NULL},
         {"[fe80::2%wire]:7000", "[fe80::2%wire]:7000", VD_LINK_TCP, "another host", NULL, NULL},
-        {"7000", NET_HOST_1 ":7000", -ECONNREFUSED, NET_HOST_1, NULL, NULL},
+        {"7000", NET_HOST_1 ":7000", -ECONNREFUSED, "nobody listens", NULL, NULL},
         {"0.0.0.0:7000", "shm://" NET_HOST_1 ":7000", -EHOSTUNREACH, "not on this host", NULL, NULL},
     };
     for (size_t i = 0; i < COUNT_OF(remote); i++)
@@ -87,7 +87,7 @@ static void between_hosts_it_is_tcp(struct side *side, const char *unused)
     static const struct meeting local[] = {
         {"0.0.0.0:7000", NET_HOST_0 ":7000", VD_LINK_SHM, "this host", NULL, NULL},
         {"[fe80::1%wire]:7000", "[fe80::1%wire]:7000", VD_LINK_SHM, "this host", NULL, NULL},
-        {"0.0.0.0:7000", NET_HOST_1 ":7000", -ECONNREFUSED, NET_HOST_1, NULL, NULL},
+        {"0.0.0.0:7000", NET_HOST_1 ":7000", -ECONNREFUSED, "nobody listens", NULL, NULL},
     };
     for (size_t i = 0; i < COUNT_OF(local); i++)
         meet(side, (struct server){0}, &local[i], 0);

@@ -198,7 +198,8 @@ static void a_connect_ends_at_its_own_deadline_and_no_other(struct side *side, c
     for (size_t i = 0; i < COUNT_OF(opts); i++)
         side_expect(side, VD_OP_CONNECT, 0);
     side_destroy(side);
-    assert_int_equal(server_stop(&server), COUNT_OF(opts));
+    /* Over shared memory the request that timed out had been sent, too. */
+    assert_in_range(server_stop(&server), COUNT_OF(opts), COUNT_OF(opts) + 1);
 }
 
 static void accept_one(struct side *side)
