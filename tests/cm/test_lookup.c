@@ -193,6 +193,25 @@ static void the_directory_passes_on_when_its_holder_dies(struct side *side, cons
     assert_status(vd_list(side->worker, host, add_line, NULL), -ECONNREFUSED);
 }
 
+static void a_silent_member_is_dropped_and_comes_back(struct side *side, const char *host)
+{
+    scene_add_host();
+    struct server servers[] = {named(host, "red"), named(host, "green"), named(host, "blue")};
+    for (size_t i = 0; i < COUNT_OF(servers); i++) {
+        servers[i].remote = true;
+        servers[i].worker.timeout_ms = 500;
+        server_start(&servers[i]);
+    }
+    scene_new_worker(side, &(struct vd_worker_opts){.timeout_ms = 500}, NULL);
+    await_listed(side, host, 3);
+    peer_stop(&servers[1].peer);
+    await_listed(side, host, 2);
+    assert_sys(kill(servers[1].peer.pid, SIGCONT));
+    await_listed(side, host, 3);
+    for (size_t i = 0; i < COUNT_OF(servers); i++)
+        server_stop(&servers[i]);
+}
+
 static void a_directory_lists_only_its_own_address_and_port(struct side *side, const char *unused)
 {
     (void)unused;
@@ -274,6 +293,7 @@ int main(void)
         SCENE(a_stopped_listener_holds_up_no_other, NET_HOST_1),
         SCENE(the_directory_passes_on_when_its_holder_dies, NET_HOST_1),
         SCENE(the_directory_passes_on_when_its_holder_dies, NET_HOST6_1),
+        SCENE(a_silent_member_is_dropped_and_comes_back, NET_HOST_1),
         SCENE(a_directory_lists_only_its_own_address_and_port, ""),
         SCENE(this_hosts_listing_shows_each_listener_once, ""),
         SCENE(a_full_listener_is_listed_in_full, ON_SHM),

@@ -156,10 +156,9 @@ static int activate(struct vd_cm_conn *self)
 {
     struct vd_link *link = self->channel->link;
     self->isolated = (self->flags & VD_CONN_ISOLATED) || (self->their_flags & VD_CM_ISOLATED) || link->isolated;
+    vd_cause_set_aside(&self->cause, link->worker);
     const int status = vd_link_activate(link, self->isolated);
-    if (status < 0)
-        vd_cause_set(&self->cause, status, "cannot set up the %s link: %s", vd_link_name(link->kind),
-                     vd_strerror(status));
+    vd_cause_swap(&self->cause, link->worker, status);
     return status;
 }
 

@@ -10,7 +10,6 @@
 #include <stdlib.h>
 
 #define ALIVE_PERIOD_MS 2000
-#define ALIVE_LIMIT_MS 10000
 #define RETRY_FIRST_MS 2
 #define JOIN_WAIT_MS 1000
 
@@ -41,7 +40,7 @@ static void member_spoke(struct vd_channel *channel, const struct vd_cm_packet *
         vd_channel_free(channel);
         return;
     }
-    vd_channel_expire(channel, vd_deadline(ALIVE_LIMIT_MS));
+    vd_channel_expire(channel, vd_deadline((int64_t)ALIVE_PERIOD_MS + channel->cm->worker->timeout_ms));
     vd_channel_send(channel, &(struct vd_cm_packet){.type = VD_PKT_ALIVE, .endpoint = packet->endpoint});
 }
 
