@@ -379,6 +379,8 @@ static void deregistering_a_region_closes_its_window(void **unused)
 
     vd_mr_deregister(mr);
     assert_write_is_refused(&rig, window.segment, &word);
+    assert_status(rig.server.why.status, -EACCES);
+    assert_int_equal(rig.server.why.refused, VD_REMOTE_WRITE);
     vd_link_withdraw(rig.server.link, &window);
     rig_close(&rig);
 }

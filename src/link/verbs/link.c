@@ -194,6 +194,12 @@ static void finish(struct vd_verbs_link *link)
         vd_link_destroy(&link->link);
         return;
     }
+    /* A card does not tell the owner what it has refused. But the peer was on its way to these windows. */
+    if (link->end_is_vague && (link->revoked_writable || link->revoked_readable)) {
+        link->end = (struct vd_link_end){.status = -EACCES,
+                                         .refused = link->revoked_writable ? VD_REMOTE_WRITE : VD_REMOTE_READ,
+                                         .text = "the peer reached for a region that has been deregistered"};
+    }
     stop(&link->link);
     link->link.handler->closed(&link->link, &link->end);
 }

@@ -76,7 +76,8 @@ struct vd_verbs_link {
     struct ibv_mr *beacon_mr;
     struct vd_segment peer_beacon;
     struct vd_verbs_sender sender;
-    struct vd_node unbound, bound; /* memory windows, before and after their bind has been posted */
+    struct vd_node unbound, bound;                  /* memory windows, before and after their bind has been posted */
+    atomic_uint revoked_readable, revoked_writable; /* windows that are still exposed, though their region has gone */
 
     struct vd_watch event_watch, cq_watch;
     struct vd_poller poller;

@@ -15,6 +15,7 @@
 #define COPY_MAX (256 * VD_KIB)
 
 struct grant {
+    struct vd_verbs_link *link;
     struct vd_window *window;
     struct ibv_mr *mr;
     uint8_t *copy;              /* stands in for scattered memory until the window is withdrawn, or NULL */
@@ -36,11 +37,17 @@ static unsigned local_access(unsigned rights)
     return rights & VD_REMOTE_WRITE ? IBV_ACCESS_LOCAL_WRITE : 0;
 }
 
+static atomic_uint *revoked_count(const struct grant *grant)
+{
+    return grant->window->rights & VD_REMOTE_WRITE ? &grant->link->revoked_writable : &grant->link->revoked_readable;
+}
+
 static void revoke_grant(struct vd_region_user *user)
 {
     struct grant *grant = VD_CONTAINER(user, struct grant, user);
     vd_unpin(grant->mr);
     grant->mr = NULL;
+    atomic_fetch_add(revoked_count(grant), 1);
 }
 
 /* Returns false, and a plain registration has to do, for read-only memory or when the device is out of windows. */
@@ -84,6 +91,7 @@ int vd_verbs_expose(struct vd_link *base, struct vd_window *window)
     struct grant *grant = calloc(1, sizeof(*grant));
     if (!grant)
         return vd_worker_fail(base->worker, -ENOMEM, "out of memory");
+    grant->link = link;
     grant->window = window;
     grant->user.revoke = revoke_grant;
     vd_list_init(&grant->node);
@@ -147,6 +155,8 @@ void vd_verbs_withdraw(struct vd_link *base, struct vd_window *window)
     struct grant *grant = window->device;
     if (window->region_key)
         vd_region_detach(&grant->user);
+    if (!grant->mr)
+        atomic_fetch_sub(revoked_count(grant), 1);
     if (grant->mw) {
         await_bind(vd_verbs_link(base), grant);
         ibv_dealloc_mw(grant->mw);
