@@ -2,9 +2,16 @@ file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(test_conformance ${sources})
 target_link_libraries(test_conformance PRIVATE test_support viaduct)
 
+# Credits and arguments do not depend on the copy path, so one configuration of each link is enough for them.
 foreach(config shm-alloc shm-malloc shm-denied shm-half-denied shm-isolated tcp4-crc tcp4-plain tcp6-crc)
-    add_test(NAME conformance_${config} COMMAND test_conformance ${config}/ ^/threads/ ^/huge/)
+    add_test(NAME conformance_${config} COMMAND test_conformance ${config}/ ^/threads/ ^/huge/ ^/credits/ ^/arguments/)
     set_tests_properties(conformance_${config} PROPERTIES TIMEOUT 300)
+endforeach()
+foreach(config shm-malloc tcp4-crc)
+    foreach(group credits arguments)
+        add_test(NAME conformance_${config}_${group} COMMAND test_conformance ${config}/${group}/)
+        set_tests_properties(conformance_${config}_${group} PROPERTIES TIMEOUT 300)
+    endforeach()
 endforeach()
 
 add_test(NAME conformance_threads COMMAND test_conformance /threads/)

@@ -48,7 +48,7 @@ size_t scaled(size_t count, size_t few);
 #define QUIET_MS 30 /* how long a case watches for what must not happen */
 
 /* One size for each way in which a message can travel. */
-#define LARGE ((size_t)600001)
+#define LARGE ((size_t)1100001)
 #define KIND_COUNT 6
 extern const size_t kinds[KIND_COUNT];
 

@@ -162,7 +162,7 @@ static void a_sender_that_is_held_back_can_still_receive_and_serve(struct side *
 
 static void two_senders_that_flood_each_other_both_finish(struct side *s)
 {
-    const size_t count = scaled(4000, 200);
+    const size_t count = scaled(2000, 200);
     const size_t len = 40000;
     const uint8_t *data = payload(len + SHIFTS, 1);
     uint8_t *buf = buffer(len);

@@ -204,6 +204,31 @@ static void a_close_delivers_what_was_posted(struct side *s)
     assert_int_equal(side_expect(s, 0, 0).op, VD_OP_CLOSE);
 }
 
+static void a_close_delivers_what_follows_the_answer_to_a_get(struct side *s)
+{
+    uint8_t *buf = payload(LARGE, is_server);
+    meet(s, NULL);
+    const struct region region = share_memory(s, buf, LARGE, VD_REMOTE_READ, NULL);
+    if (is_server) {
+        post_recv(s, NULL, 0, 0);
+        expect_message(s, 0, 0);
+        post_send(s, buf, 100, 0);
+        vd_close(s->conn);
+        side_progress(s, 0);
+        side_barrier(s);
+        return;
+    }
+    post_get(s, buf, kinds[4], &region, 0, 0);
+    post_send(s, NULL, 0, .flags = VD_INJECT);
+    if (config->link == VD_LINK_SHM)
+        peer_barrier(&s->peer); /* so the answer is still in the ring */
+    else
+        side_barrier(s);
+    post_recv(s, buffer(100), 100, 0);
+    expect_message(s, 100, 1);
+    side_expect(s, VD_OP_DISCONNECT, -ESHUTDOWN);
+}
+
 static void completed_sends_survive_the_end_of_their_worker(struct side *s)
 {
     const size_t count = 200;
@@ -331,6 +356,7 @@ const struct test_case ending_cases[] = {
     CASE(a_peer_that_aborts_fails_every_pending_operation),
     CASE(an_abort_cancels_everything_before_its_close),
     CASE(a_close_delivers_what_was_posted),
+    CASE(a_close_delivers_what_follows_the_answer_to_a_get),
     CASE(completed_sends_survive_the_end_of_their_worker),
     CASE(a_close_needs_no_help_from_a_peer_that_computes),
     CASE(a_close_drops_held_messages_and_fails_their_sends),

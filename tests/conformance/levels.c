@@ -11,7 +11,7 @@ struct level {
 static void at_each_level(struct side *s, void (*try)(struct side *s, const struct level *level))
 {
     for (unsigned i = 0; i < 3 * 2 * 2; i++) {
-        const struct level level = {i / 4, i / 2 % 2, i % 2 ? LARGE / 3 : 100};
+        const struct level level = {i / 4, i / 2 % 2, i % 2 ? LARGE : 100};
         meet(s, &(struct vd_conn_opts){.flags = level.strict ? VD_CONN_STRICT : 0, .reliability = level.reliability});
         try(s, &level);
         part(s);

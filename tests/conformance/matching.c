@@ -206,6 +206,7 @@ static void a_discarded_message_is_gone_and_its_send_completes(struct side *s)
             assert_status(probe_tag(s, i, &info, NULL), -ENOMSG);
         }
         expect_all(s, VD_OP_SEND, is_server ? 0 : KIND_COUNT);
+        side_barrier(s);
     }
     assert_alive(s);
 }

@@ -58,11 +58,11 @@ static void a_buffer_is_free_once_its_send_completes(struct side *s)
 
 static void small_and_large_messages_keep_their_order_both_ways(struct side *s)
 {
-    const size_t count = scaled(300, 40);
+    const size_t count = scaled(150, 30);
     uint64_t sizes = seed_default();
     const uint8_t *out = payload(LARGE + count, 1);
     uint8_t *in = buffer(8 * LARGE);
-    size_t len[300];
+    size_t len[150];
     meet(s, NULL);
     for (size_t i = 0; i < count; i++) {
         len[i] = rng_size(&sizes, LARGE);

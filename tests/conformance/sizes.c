@@ -7,7 +7,8 @@
 
 #define SIZES_MAX 4096
 #define BATCH_MAX 128
-#define GAP 17 /* BLANK bytes between two buffers of a batch */
+#define SEGMENT 64704 /* the most payload in one of our iWARP frames: the one threshold of another kind */
+#define GAP 17        /* BLANK bytes between two buffers of a batch */
 
 /* Buffers that are in flight together, side by side in one arena. */
 struct batch {
@@ -23,6 +24,8 @@ static size_t list_sizes(size_t *sizes)
 {
     size_t count = 0;
     for (size_t len = 0; len < scaled(400, 140); len++)
+        sizes[count++] = len;
+    for (size_t len = SEGMENT - scaled(40, 1); len <= SEGMENT + 1; len++)
         sizes[count++] = len;
     for (size_t power = 256; power <= scaled(4 * MIB, 256 * KIB); power *= 2) {
         const size_t below = power <= scaled(64 * KIB, 256) ? 100 : 1;

@@ -30,7 +30,7 @@ struct fault {
 extern const struct fault death_faults[], silence_faults[], container_faults[], bound_faults[], idle_faults[],
     wake_faults[], bad_peer_faults[], access_faults[], guest_faults[];
 
-#define TRAFFIC_MAX ((size_t)300000) /* past every threshold */
+#define TRAFFIC_MAX ((size_t)1200000) /* past every threshold */
 #define NOBODY 65534
 
 /* Prints a measurement, with the test's name. */
