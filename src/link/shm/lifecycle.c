@@ -61,8 +61,7 @@ void vd_shm_refuse(struct vd_shm *shm, unsigned right)
 
 void vd_shm_try_close(struct vd_shm *shm)
 {
-    const struct vd_shm_tx *tx = &shm->tx;
-    if (shm->closing && vd_list_empty(&tx->ops) && vd_list_empty(&tx->lent) && tx->response_count == 0)
+    if (shm->closing && vd_shm_all_sent(shm))
         vd_shm_end(shm, 0, "");
 }
 

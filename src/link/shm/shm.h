@@ -29,6 +29,7 @@ struct vd_shm_tx {
     unsigned read_count;
     struct vd_shm_read *responses; /* a circular queue, made on first use */
     unsigned response_first, response_count;
+    uint64_t response_lent_until; /* ring bytes up to the last response that the reader copies from a block */
 };
 
 struct vd_shm_rx {
@@ -123,6 +124,8 @@ static inline void vd_shm_notify(struct vd_shm *shm, uint32_t reason)
 }
 
 /* tx.c */
+/* Whether the reader needs nothing more of us. If it does, the link is polled until it does not. */
+bool vd_shm_all_sent(struct vd_shm *shm);
 void *vd_shm_reserve(struct vd_link *link, size_t len);
 void vd_shm_commit(struct vd_link *link, size_t len, bool urgent);
 bool vd_shm_post(struct vd_link *link, struct vd_link_op *op);

@@ -78,12 +78,28 @@ static void stay_awake(struct vd_shm *shm)
         vd_poller_start(shm->link.worker, &shm->poller);
 }
 
+static bool has_unsent(const struct vd_shm *shm)
+{
+    const struct vd_shm_tx *tx = &shm->tx;
+    return tx->response_count > 0 || !vd_list_empty(&tx->ops) || !vd_list_empty(&tx->lent) ||
+           (shm->closing && tx->response_lent_until > 0 && tx->response_lent_until > ring_taken(shm));
+}
+
 static void note_waiting(struct vd_shm *shm)
 {
     struct vd_shm_tx *tx = &shm->tx;
-    tx->waiting = tx->wants_writable || tx->response_count > 0 || !vd_list_empty(&tx->ops) || !vd_list_empty(&tx->lent);
+    tx->waiting = tx->wants_writable || has_unsent(shm);
     if (!vd_list_empty(&tx->ops))
         vd_shm_shut_fast_path(shm);
+}
+
+bool vd_shm_all_sent(struct vd_shm *shm)
+{
+    if (!has_unsent(shm))
+        return true;
+    stay_awake(shm);
+    shm->tx.waiting = true;
+    return false;
 }
 
 void *vd_shm_reserve(struct vd_link *link, size_t len)
@@ -266,6 +282,8 @@ static void send_responses(struct vd_shm *shm)
             vd_link_release(read->key);
         if (!sent)
             return;
+        if (piece.place >= VD_SHM_IN_BLOCK)
+            tx->response_lent_until = vd_shm_written(shm);
         read->addr += piece.len;
         read->remaining -= piece.len;
         if (read->remaining == 0) {
