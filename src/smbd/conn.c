@@ -287,8 +287,10 @@ void vd_smbd_attach(struct vd_smbd_conn *conn, struct vd_link *link)
     conn->kind = link->kind;
     link->handler = &vd_smbd_link_handler;
     link->owner = conn;
-    vd_addr_pack(&link->local, conn->local);
-    vd_addr_pack(&link->peer, conn->peer);
+    struct vd_addr local = link->local, peer = link->peer;
+    local.link = peer.link = VD_LINK_AUTO;
+    vd_addr_pack(&local, conn->local);
+    vd_addr_pack(&peer, conn->peer);
     if (link->recv_slots > VD_SMBD_WINDOW_MIN) /* a card may have fewer buffers than were asked for */
         conn->flow.credits_max = vd_min(conn->flow.credits_max, link->recv_slots - 1);
 

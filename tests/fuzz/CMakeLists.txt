@@ -24,3 +24,5 @@ set(cli ${PROJECT_SOURCE_DIR}/src/cli)
 target_sources(fuzz_command PRIVATE ${cli}/output.c ${cli}/bench/plan.c ${cli}/transfer/entry.c)
 target_include_directories(fuzz_command PRIVATE ${cli})
 target_link_libraries(fuzz_command PRIVATE jansson)
+
+target_sources(fuzz_smbd_bridge PRIVATE ../../src/cli/smbd/smb2.c ../../src/cli/smbd/bridge/rewrite.c)

@@ -5,7 +5,6 @@
 
 #include <errno.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 struct probe {
@@ -62,11 +61,9 @@ static void read_dialect(struct probe *probe, const struct bytes *request, const
 
 static void ask_dialect(struct probe *probe, int timeout_ms)
 {
-    uint8_t guid[16];
     struct bytes request = {0};
     struct vd_smbd_message *reply = NULL;
-    arc4random_buf(guid, sizeof(guid));
-    smb2_add_negotiate(&request, guid);
+    smb2_add_negotiate(&request, SMB2_NEGOTIATE_LEN);
     int status = vd_smbd_send(probe->conn, request.data, request.len, timeout_ms);
     if (status == 0)
         status = vd_smbd_recv(probe->conn, &reply, timeout_ms);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Walks SMB2 compounds, and builds the NEGOTIATE and ECHO requests. */
+/* Walks SMB2 compounds, and builds the NEGOTIATE request. */
 #include "smb2.h"
 
 #include <err.h>
@@ -78,7 +78,6 @@ bool smb2_next(const uint8_t *message, size_t len, size_t *offset, struct smb2_p
         .last = next == 0,
         .status = smb2_get(at + 8, 4),
         .command = smb2_get(at + 12, 2),
-        .credits = smb2_get(at + 14, 2),
         .flags = smb2_get(at + 16, 4),
         .id = smb2_get(at + 24, 8),
     };
@@ -92,48 +91,50 @@ void smb2_chain(struct bytes *out, size_t start)
     smb2_set(out->data + start + NEXT_COMMAND, 4, out->len - start);
 }
 
-/* Returns the body, which is zeros. */
-static uint8_t *add_request(struct bytes *out, enum smb2_command command, uint64_t id, uint16_t credits,
-                            size_t body_len)
+/* MS-SMB2 2.2.3.1. Returns its data. */
+static uint8_t *put_context(uint8_t *at, uint16_t type, size_t data_len)
+{
+    smb2_set(at, 2, type);
+    smb2_set(at + 2, 2, data_len);
+    return at + 8;
+}
+
+/* MS-SMB2 2.2.3 */
+void smb2_add_negotiate(struct bytes *out, size_t len)
 {
     static const uint8_t protocol[] = {0xFE, 'S', 'M', 'B'};
-    uint8_t *at = bytes_add(out, NULL, SMB2_HEADER_LEN + body_len);
-    memcpy(at, protocol, sizeof(protocol));
-    smb2_set(at + 4, 2, SMB2_HEADER_LEN);
-    smb2_set(at + 6, 2, command != SMB2_NEGOTIATE); /* CreditCharge */
-    smb2_set(at + 12, 2, command);
-    smb2_set(at + 14, 2, credits);
-    smb2_set(at + 24, 8, id);
-    return at + SMB2_HEADER_LEN;
-}
-
-/* MS-SMB2 2.2.3, with the one context that 3.1.1 demands (2.2.3.1.1) */
-void smb2_add_negotiate(struct bytes *out, const uint8_t guid[16])
-{
     static const uint16_t dialects[] = {0x0202, 0x0210, 0x0300, 0x0302, 0x0311};
-    enum { COUNT = sizeof(dialects) / sizeof(dialects[0]), CONTEXT = 48, SALT_LEN = 32, CONTEXT_LEN = 6 + SALT_LEN };
-    uint8_t *body = add_request(out, SMB2_NEGOTIATE, 0, 1, CONTEXT + 8 + CONTEXT_LEN);
+    enum { COUNT = sizeof(dialects) / sizeof(dialects[0]), CONTEXTS = SMB2_HEADER_LEN + 48 };
+    enum { PREAUTH_INTEGRITY = 1, UNKNOWN_CONTEXT = 0x7F00, FILLER_MAX = 65536, SHA_512 = 1 };
+    uint8_t *header = bytes_add(out, NULL, len);
+    memcpy(header, protocol, sizeof(protocol));
+    smb2_set(header + 4, 2, SMB2_HEADER_LEN);
+    smb2_set(header + 14, 2, 1); /* CreditRequest */
+
+    uint8_t *at = header + CONTEXTS;
+    size_t contexts = 1;
+    size_t spare = len - SMB2_NEGOTIATE_LEN;
+    for (; spare >= 8; contexts++) {
+        const size_t filler = spare < FILLER_MAX ? spare - spare % 8 : FILLER_MAX;
+        put_context(at, UNKNOWN_CONTEXT, filler - 8);
+        at += filler;
+        spare -= filler;
+    }
+    const size_t salt_len = 32 + spare;
+    at = put_context(at, PREAUTH_INTEGRITY, 6 + salt_len);
+    smb2_set(at + 0, 2, 1);
+    smb2_set(at + 2, 2, salt_len);
+    smb2_set(at + 4, 2, SHA_512);
+
+    uint8_t *body = header + SMB2_HEADER_LEN;
     smb2_set(body + 0, 2, 36);
     smb2_set(body + 2, 2, COUNT);
-    smb2_set(body + 4, 2, 1); /* we could sign */
-    memcpy(body + 12, guid, 16);
-    smb2_set(body + 28, 4, SMB2_HEADER_LEN + CONTEXT);
-    smb2_set(body + 32, 2, 1);
+    smb2_set(body + 4, 2, 1);      /* we could sign */
+    arc4random_buf(body + 12, 16); /* ClientGuid */
+    smb2_set(body + 28, 4, CONTEXTS);
+    smb2_set(body + 32, 2, contexts);
     for (size_t i = 0; i < COUNT; i++)
         smb2_set(body + 36 + 2 * i, 2, dialects[i]);
-
-    uint8_t *context = body + CONTEXT;
-    smb2_set(context + 0, 2, 1); /* preauthentication integrity */
-    smb2_set(context + 2, 2, CONTEXT_LEN);
-    smb2_set(context + 8, 2, 1);
-    smb2_set(context + 10, 2, SALT_LEN);
-    smb2_set(context + 12, 2, 1); /* SHA-512 */
-}
-
-/* MS-SMB2 2.2.28 */
-void smb2_add_echo(struct bytes *out, uint64_t id, uint16_t credits)
-{
-    smb2_set(add_request(out, SMB2_ECHO, id, credits, 4), 2, 4);
 }
 
 /* MS-SMB2 2.2.4 */

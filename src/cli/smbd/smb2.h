@@ -8,12 +8,11 @@
 #include <stdint.h>
 
 #define SMB2_HEADER_LEN 64
-#define SMB2_ECHO_LEN 68
-#define SMB2_ECHO_STRIDE 72 /* in a compound */
+#define SMB2_NEGOTIATE_LEN 158 /* of our shortest request */
 #define SMB2_DIALECT_300 0x0300
 #define SMB2_STATUS_PENDING 0x00000103U
 
-enum smb2_command { SMB2_NEGOTIATE = 0, SMB2_READ = 8, SMB2_WRITE = 9, SMB2_ECHO = 13 };
+enum smb2_command { SMB2_NEGOTIATE = 0, SMB2_READ = 8, SMB2_WRITE = 9 };
 enum smb2_flag { SMB2_RESPONSE = 1, SMB2_ASYNC = 2, SMB2_SIGNED = 8 };
 enum smb2_kind { SMB2_PLAIN, SMB2_ENCRYPTED, SMB2_COMPRESSED, SMB2_OTHER };
 
@@ -37,7 +36,7 @@ struct smb2_part {
     const uint8_t *at;
     size_t len; /* with its padding */
     bool last;
-    uint16_t command, credits;
+    uint16_t command;
     uint32_t status, flags;
     uint64_t id;
 };
@@ -50,9 +49,11 @@ bool smb2_next(const uint8_t *message, size_t len, size_t *offset, struct smb2_p
 /* Pads the part that begins at @start and ends @out, and points it at the one that will follow. */
 void smb2_chain(struct bytes *out, size_t start);
 
-/* Requests that need no login. A NEGOTIATE offers every dialect, and has message id 0. */
-void smb2_add_negotiate(struct bytes *out, const uint8_t guid[16]);
-void smb2_add_echo(struct bytes *out, uint64_t id, uint16_t credits);
+/*
+ * Appends a NEGOTIATE request of @len bytes, at least SMB2_NEGOTIATE_LEN, that offers every dialect. The context that
+ * 3.1.1 demands comes last, behind filler, so a server that accepts the request has found its end in the right place.
+ */
+void smb2_add_negotiate(struct bytes *out, size_t len);
 
 /* Returns the dialect if @part is a successful NEGOTIATE response, or else 0. */
 uint16_t smb2_dialect(const struct smb2_part *part);

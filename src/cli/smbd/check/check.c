@@ -60,10 +60,11 @@ static void run_case(struct run *run, const struct test_case *test)
 static int run_cases(struct run *run, const struct test_case *const *tests, size_t count)
 {
     struct tester tester = {.target = &run->target};
-    if (!dial(&tester))
+    if (!survey(&tester, &run->target))
         return cli_fail("%s: %s", run->target.address, tester.reason);
-    run->target.speaks_smb2 = detect_smb2(&tester);
-    hang_up(&tester);
+    if (run->target.bulk < BULK)
+        cli_note("the server takes no request of 64 KiB before a login, so the long messages are of %s",
+                 cli_bytes_text(run->target.bulk).text);
 
     for (size_t i = 0; i < count; i++)
         run_case(run, tests[i]);

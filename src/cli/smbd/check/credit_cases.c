@@ -6,7 +6,7 @@ static bool bulk_on(struct tester *tester, uint16_t credits)
 {
     struct vd_smbd_request offer = usual_offer();
     offer.credits_requested = credits;
-    return open_carrier(tester, offer) && exchange(tester, BULK);
+    return exchange(tester, offer, tester->target->bulk);
 }
 
 static bool one_credit(struct tester *tester)
@@ -44,17 +44,9 @@ static bool inspect_burst(struct tester *tester)
     return true;
 }
 
-/* An SMB server that grants few SMB2 credits before a login cannot be made to send much. */
-static bool prepare_long_reply(struct tester *tester)
-{
-    if (!open_carrier(tester, usual_offer()) || !prepare(tester, BULK))
-        return false;
-    return !tester->now.padded || skip(tester, "too few SMB2 credits without a login to ask for a reply of 64 KiB");
-}
-
 static bool starve_between_bursts(struct tester *tester)
 {
-    if (!prepare_long_reply(tester) || !send_request(tester, segment_len(tester), NULL))
+    if (!open_for_long_reply(tester, BULK))
         return false;
     tester->now.inspect = inspect_burst;
     return expect_reply(tester);
@@ -63,7 +55,7 @@ static bool starve_between_bursts(struct tester *tester)
 static bool starve_for_good(struct tester *tester)
 {
     const struct vd_smbd_opts *timers = &tester->target->timers;
-    return prepare_long_reply(tester) && send_request(tester, segment_len(tester), NULL) &&
+    return open_for_long_reply(tester, BULK) &&
            expect_drop_after(tester, (uint64_t)timers->idle_ms + timers->keepalive_ms, true);
 }
 

@@ -157,7 +157,7 @@ static bool versions_below(struct tester *tester)
 
 static bool versions_accepted(struct tester *tester, uint16_t min, uint16_t max)
 {
-    return open_carrier(tester, with_versions(min, max)) &&
+    return exchange(tester, with_versions(min, max), SMALL) &&
            within(tester, "NegotiatedVersion", tester->now.response.negotiated_version, VD_SMBD_VERSION,
                   VD_SMBD_VERSION);
 }

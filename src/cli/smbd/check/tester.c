@@ -48,6 +48,8 @@ bool variant(struct tester *tester, const char *format, ...)
 
 bool lost(struct tester *tester, int status, const char *doing)
 {
+    if (status == -EAGAIN && tester->now.offended)
+        return fail(tester, "still connected after %s", cli_time_text(tester->target->patience_ms * 1e6).text);
     if (status == -EAGAIN)
         return fail(tester, "timed out %s", doing);
     if (status == -ENOBUFS)

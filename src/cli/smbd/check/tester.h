@@ -10,7 +10,7 @@
 #include "smbd/smbd.h"
 
 #define SMALL 500  /* bytes in a message that fits one Send */
-#define BULK 65516 /* 64 KiB, less what makes it a whole number of SMB2 ECHO requests */
+#define BULK 65536 /* bytes in a long one */
 
 struct tester;
 
@@ -21,6 +21,7 @@ struct target {
     struct vd_worker *worker;
     const char *address;
     bool speaks_smb2;           /* or else it echoes */
+    size_t bulk;                /* BULK, or less if an SMB server takes less before a login */
     int patience_ms;            /* for an answer, or a disconnect */
     struct vd_smbd_opts timers; /* the server's */
 };
@@ -41,10 +42,6 @@ struct session {
     bool (*inspect)(struct tester *tester); /* a case's own check of `last`, or NULL */
 
     struct bytes request, reply; /* the message being carried, and what has come back */
-    size_t reply_checked;
-    uint64_t next_id, awaited_id; /* SMB2's */
-    uint32_t smb2_credits;
-    bool padded; /* the last ECHO is longer than SMB2 allows, so any answer to it will do */
 };
 
 struct tester {
@@ -109,15 +106,11 @@ bool expect_drop(struct tester *tester);
 
 /* ---- carrier.c: messages that both an echo server and an SMB server answer ---- */
 
-/* Negotiates, and shows with a first exchange that the connection works. */
-bool open_carrier(struct tester *tester, struct vd_smbd_request offer);
-/* Whether the server answers NEGOTIATE as an SMB server does. */
-bool detect_smb2(struct tester *tester);
+/* Finds out what kind of server @target is. Returns false if there is none. */
+bool survey(struct tester *tester, struct target *target);
 
 /* The payload that fits one Send to the server. */
 uint32_t segment_len(const struct tester *tester);
-/* Rounds @len down to a length that a compound of ECHO requests can have. */
-size_t whole_len(size_t len);
 /* Makes a request of @len bytes. */
 bool prepare(struct tester *tester, size_t len);
 /* The fragment of it that has @len bytes from @offset on. */
@@ -128,7 +121,12 @@ typedef void alter_fn(struct tester *tester, struct shot *shot, size_t index, si
 bool send_request(struct tester *tester, uint32_t segment, alter_fn *alter);
 /* Takes the whole reply, granting credits only when the server has none, and checks it. */
 bool expect_reply(struct tester *tester);
-/* The three in a row, with full fragments. */
-bool exchange(struct tester *tester, size_t len);
+/* Negotiates, and carries a request of @len bytes in full fragments. */
+bool exchange(struct tester *tester, struct vd_smbd_request offer, size_t len);
+/*
+ * Negotiates, and sends a request whose reply is @len bytes. An SMB server cannot be made to say so much before a
+ * login, so it gets one credit and receives so small that its NEGOTIATE response takes several.
+ */
+bool open_for_long_reply(struct tester *tester, size_t len);
 
 #endif

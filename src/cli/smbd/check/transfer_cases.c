@@ -7,14 +7,14 @@
 
 static bool open_with(struct tester *tester, size_t len)
 {
-    return open_carrier(tester, usual_offer()) && prepare(tester, len);
+    const size_t bulk = tester->target->bulk;
+    return negotiate(tester, usual_offer()) && prepare(tester, len < bulk ? len : bulk);
 }
 
-/* Opens a connection and makes the longest request that fits both @len and one Send. */
+/* Connects, and makes the longest request that fits both @len and one Send. */
 static bool open_with_single(struct tester *tester, size_t len)
 {
-    return open_carrier(tester, usual_offer()) &&
-           prepare(tester, whole_len(len < segment_len(tester) ? len : segment_len(tester)));
+    return negotiate(tester, usual_offer()) && prepare(tester, len < segment_len(tester) ? len : segment_len(tester));
 }
 
 static struct shot single(const struct tester *tester)
@@ -54,7 +54,7 @@ static bool moderate(struct tester *tester)
 static bool varied_fragments(struct tester *tester)
 {
     enum { LONGEST = 128 };
-    if (!open_with(tester, whole_len(LONGEST * (LONGEST + 1))) || !fire(tester, fragment(tester, 0, 0)))
+    if (!open_with(tester, LONGEST * (LONGEST + 1)) || !fire(tester, fragment(tester, 0, 0)))
         return false;
     size_t offset = 0;
     for (int step = -LONGEST; offset < tester->now.request.len; step++) {
@@ -85,7 +85,7 @@ static bool padded_message(struct tester *tester)
 
 static bool reply_of_receive_size(struct tester *tester)
 {
-    return open_carrier(tester, usual_offer()) && exchange(tester, usual_offer().max_receive_size);
+    return open_for_long_reply(tester, usual_offer().max_receive_size) && expect_reply(tester);
 }
 
 /* ---- Messages that must end the connection ---- */
@@ -170,14 +170,17 @@ static void understate(struct tester *tester, struct shot *shot, size_t index, s
 
 static bool over_fragmented_size(struct tester *tester)
 {
-    if (!open_carrier(tester, usual_offer()))
+    if (tester->target->bulk < BULK)
+        return skip(tester,
+                    "before a login the server drops far shorter requests, so a disconnect would prove nothing");
+    if (!negotiate(tester, usual_offer()))
         return false;
     const uint32_t limit = tester->now.response.max_fragmented_size;
     if (limit > FLOOD_MAX || limit < BULK)
         return skip(tester, "the server's MaxFragmentedSize, %u, is not from 64 KiB to 64 MiB", limit);
     return variant(tester, "%u bytes", limit + 1) && prepare(tester, limit + 1) &&
            altered_request_dropped(tester, segment_len(tester), understate) && variant(tester, "a legal message") &&
-           open_carrier(tester, usual_offer()) && exchange(tester, BULK);
+           exchange(tester, usual_offer(), BULK);
 }
 
 static bool remainder_beyond(struct tester *tester)
@@ -257,7 +260,7 @@ static bool expect_keepalive(struct tester *tester)
 
 static bool client_keepalive(struct tester *tester)
 {
-    if (!open_carrier(tester, usual_offer()) || !idle_for(tester, tester->target->timers.idle_ms * 119ULL / 120) ||
+    if (!exchange(tester, usual_offer(), SMALL) || !idle_for(tester, tester->target->timers.idle_ms * 119ULL / 120) ||
         !ask_keepalive(tester))
         return false;
     return tester->now.last.credits_granted > 0 || fail(tester, "the answer to our keepalive grants no credit");
@@ -265,14 +268,14 @@ static bool client_keepalive(struct tester *tester)
 
 static bool server_keepalive(struct tester *tester)
 {
-    return open_carrier(tester, usual_offer()) && expect_keepalive(tester) &&
+    return exchange(tester, usual_offer(), SMALL) && expect_keepalive(tester) &&
            idle_for(tester, tester->target->timers.keepalive_ms * 4ULL / 5) && ask_keepalive(tester) &&
            variant(tester, "the second time") && expect_keepalive(tester);
 }
 
 static bool server_keepalive_ignored(struct tester *tester)
 {
-    return open_carrier(tester, usual_offer()) && expect_keepalive(tester) &&
+    return exchange(tester, usual_offer(), SMALL) && expect_keepalive(tester) &&
            expect_drop_after(tester, tester->target->timers.keepalive_ms, false);
 }
 
