@@ -1,0 +1,21 @@
+#!/bin/bash
+# SPDX-License-Identifier: BSD-2-Clause
+# probe and check against ksmbd. Every case must pass, or be one that docs/smb-direct.md explains.
+# shellcheck source=tests/interop/smbd.bash
+. tests/interop/smbd.bash
+
+host() {
+    expect 0 'max fragmented size +173910.*SMB2 dialect +3.1.1' "$viaduct" smbd probe "$LAB_GUEST_IP"
+    echo "$output"
+    # This ksmbd has no idle timer, so waiting two minutes for it would show no more than waiting a second.
+    "$viaduct" smbd check "$LAB_GUEST_IP" --timeout 3s --slow --idle-timer 1s --keepalive-timer 2s >"$WORK/results" || true
+    expect 0 'SMB2 dialect' "$viaduct" smbd probe "$LAB_GUEST_IP"
+}
+
+"$LAB" run --siw --ksmbd --timeout 240 --host "$(in_lab host)"
+cat "$WORK/results"
+(($(grep -Ec '^(pass|FAIL|skip)  ' "$WORK/results") == 42))
+(($(grep -c '^pass  ' "$WORK/results") >= 17))
+sed -En 's/^(FAIL|skip)  ([^:]*):.*/\2/p' "$WORK/results" | while read -r name; do
+    grep -qF "\`$name\`" docs/smb-direct.md || die "$name did not pass, and the manual does not say why"
+done
