@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: BSD-2-Clause
-# Who runs in each setting of bench/compare, and how. Each run_* function takes a job and sets $figure.
+# Who runs in each setting of bench/compare, and how. Each run_* function takes a job and sets $figure, and $crossing
+# too: see harness.c.
 # shellcheck shell=bash disable=SC2154,SC2034 # the variables are shared with bench/compare
 
 # add LABEL RUNNER WORD...: the runner gets the words, quoted, as $words.
@@ -134,9 +135,9 @@ run_harness() {
     start_harness
     echo "$1 $2 $ms ${*:3}" 1>&"${harness_jobs[$words]}" 2>/dev/null
     # UCX logs to standard output.
-    while read -r -t "$patience" -u "${harness_figures[$words]}" figure; do
+    while read -r -t "$patience" -u "${harness_figures[$words]}" figure crossing; do
         [[ $figure == [0-9]* ]] && return
-        echo "$figure" >>"$errors"
+        echo "$figure $crossing" >>"$errors"
     done
     stop_harness "$words"
     return 1
@@ -147,6 +148,19 @@ run_paced() {
 }
 
 # ---- Programs that start afresh for each figure ----
+
+time_crossing() {
+    local words figure ms=0
+    words=$(printf '%q ' "$build/bench/harness-ring" --cpus "$cpu_0,$cpu_1")
+    run_harness lat 8
+}
+
+# Runs one of them, and times the crossing before and after.
+run_between_crossings() {
+    local before
+    time_crossing && before=$crossing && "$@" && time_crossing || return
+    ((before < 2 * crossing && crossing < 2 * before)) || crossing=0
+}
 
 # Prints how many messages of the job take some 50 ms.
 iterations() {

@@ -2,8 +2,10 @@
 /*
  * The same ping-pong and streaming loops for every library.
  *
- * It reads jobs from standard input, one a line, and answers each with a figure:
+ * It reads jobs from standard input, one a line, and answers each with two numbers. The first is the figure:
  *     lat|rate|bw SIZE MILLISECONDS [touch] [paced] gives ns one way, messages a second or bytes a second
+ * The second is the nanoseconds that a cache line took to cross between the two CPUs, or 0 if that changed during the
+ * run. A hypervisor moves CPUs about, and only figures with a like crossing can be compared.
  * Between jobs both sides sleep, so one can keep many harnesses ready and alternate short runs among them.
  */
 #include "harness.h"
@@ -40,6 +42,7 @@ static struct meeting {
     _Atomic uint64_t count;                         /* of the next round, or 0 after the last */
     _Atomic uint64_t end_ns;                        /* when the receiver had everything */
     _Alignas(CACHE_PAIR) _Atomic uint64_t receives; /* posted in this round, if paced */
+    _Alignas(CACHE_PAIR) _Atomic uint64_t baton;
 } * meeting;
 
 static int side;
@@ -92,6 +95,26 @@ static void meet(void)
     meeting->arrivals++;
     while (meeting->arrivals < 2 * meetings)
         backend_progress();
+}
+
+/* Returns the least of a few timings, since an interrupt can only add to one. */
+static double time_crossing(void)
+{
+    enum { TIMINGS = 5, TRIPS = 20 };
+    static uint64_t passes;
+    uint64_t least = UINT64_MAX;
+
+    for (int timing = 0; timing < TIMINGS; timing++) {
+        const uint64_t start = now_ns();
+        for (const uint64_t end = passes + 2 * TRIPS; passes < end; passes += 2) {
+            while (meeting->baton != passes + side)
+                continue;
+            atomic_store_explicit(&meeting->baton, passes + side + 1, memory_order_release);
+        }
+        const uint64_t ns = now_ns() - start;
+        least = ns < least ? ns : least;
+    }
+    return (double)least / (2 * TRIPS);
 }
 
 static void must_send(void *buf, size_t len)
@@ -199,7 +222,7 @@ static void receive_stream(const struct job *job, uint64_t count)
 }
 
 /* Runs as many messages as side 0 says. Returns the time, on side 0, or 0 if there were none. */
-static uint64_t run_round(const struct job *job, uint64_t count)
+static uint64_t run_round(const struct job *job, uint64_t count, double *crossing)
 {
     if (side == 0)
         meeting->count = count;
@@ -207,6 +230,7 @@ static uint64_t run_round(const struct job *job, uint64_t count)
     count = meeting->count;
     harness_sent = harness_received = meeting->receives = 0;
     meet();
+    *crossing = time_crossing();
     if (count == 0)
         return 0;
 
@@ -222,20 +246,25 @@ static uint64_t run_round(const struct job *job, uint64_t count)
     return (job->test == LAT ? end : meeting->end_ns) - start;
 }
 
-static double lead(const struct job *job)
+static void lead(const struct job *job)
 {
+    double before;
+    double after;
     uint64_t count = 1;
-    uint64_t ns = run_round(job, count);
+    uint64_t ns = run_round(job, count, &before);
 
     /* The first message may include connecting, so only the slowest jobs let it set the count. */
     while (ns < job->ns / 8 || (count == 1 && job->size < BYTES_UNDER_WAY))
-        ns = run_round(job, count *= 4);
+        ns = run_round(job, count *= 4, &before);
     count = count * job->ns / ns + (job->test == LAT ? 1 : 2);
-    ns = run_round(job, count);
-    run_round(job, 0);
-    if (job->test == LAT)
-        return (double)ns / (double)count / 2;
-    return (double)count * (job->test == BW ? (double)job->size : 1) * 1e9 / (double)ns;
+    ns = run_round(job, count, &before);
+    run_round(job, 0, &after);
+
+    const double rate = (double)count * 1e9 / (double)ns;
+    const double figures[] = {[LAT] = 1e9 / rate / 2, [RATE] = rate, [BW] = rate * (double)job->size};
+    const bool steady = before < 2 * after && after < 2 * before;
+    printf("%.6g %.0f\n", figures[job->test], steady ? (before + after) / 2 : 0);
+    fflush(stdout);
 }
 
 static struct job read_job(void)
@@ -272,11 +301,9 @@ static void run_jobs(void)
         if (job.test == QUIT)
             return;
         provide_buffers(&job);
-        if (side == 0) {
-            printf("%.6g\n", lead(&job));
-            fflush(stdout);
-        }
-        while (side == 1 && run_round(&job, 0) != 0)
+        if (side == 0)
+            lead(&job);
+        while (side == 1 && run_round(&job, 0, &(double){0}) != 0)
             continue;
     }
 }

@@ -24,6 +24,8 @@ NR != FNR {
         labels[row, ++label_count[row]] = field[4]
     seen[row, "size", field[2]] = seen[row, "label", field[4]] = 1
     figure[row, field[2], field[3], field[4]] = field[5] + 0
+    crossing[row, field[2], field[3], field[4]] = field[6] + 0
+    crossing_count[row, field[6] + 0]++
     if (field[3] + 0 > rounds)
         rounds = field[3] + 0
 }
@@ -38,26 +40,69 @@ function median(values, n,    i, j, value) {
     return n ? (values[int((n + 1) / 2)] + values[int(n / 2) + 1]) / 2 : ""
 }
 
-function typical(row, size, label,    values, n, round) {
-    for (round = 1; round <= rounds; round++)
-        if ((row, size, round, label) in figure)
-            values[++n] = figure[row, size, round, label]
+# Returns whether two runs found the CPUs about equally far apart.
+function alike(a, b) {
+    return a < 2 * b && b < 2 * a
+}
+
+# Returns the crossing that most of a row's runs are like.
+function usual_crossing(row,    ns, other, count, most) {
+    if (row in usual)
+        return usual[row]
+    for (ns = 4; ns < 4000; ns = int(ns * 1.25)) {
+        count = 0
+        for (other = int(ns / 1.5); other < ns * 1.5; other++)
+            count += crossing_count[row, other]
+        if (count > most) {
+            most = count
+            usual[row] = ns
+        }
+    }
+    return usual[row]
+}
+
+# Returns the median of the runs at the usual crossing, or failing those, of all.
+function typical(row, size, label,    values, n, any, round, run) {
+    for (any = 0; any < 2 && !n; any++) {
+        for (round = 1; round <= rounds; round++) {
+            run = row SUBSEP size SUBSEP round SUBSEP label
+            if (run in figure && (any || alike(crossing[run], usual_crossing(row))))
+                values[++n] = figure[run]
+        }
+    }
     return median(values, n)
 }
 
-# Returns the median, over the rounds in which both ran, of a / b. Also sets the medians a_figure, b_figure and gap.
-function paired(row, a_size, a, b_size, b,    ratios, as, bs, gaps, n, round) {
-    for (round = 1; round <= rounds; round++) {
-        if ((row, a_size, round, a) in figure && (row, b_size, round, b) in figure && figure[row, b_size, round, b] > 0) {
-            as[++n] = figure[row, a_size, round, a]
-            bs[n] = figure[row, b_size, round, b]
+# Returns the run of a contender that is nearest to a round, among those with a like crossing unless `any`; or "".
+function nearest(row, size, label, round, ns, any,    step, run) {
+    for (step = 1; step <= 2 * rounds; step++) {
+        run = row SUBSEP size SUBSEP (round + (step % 2 ? -1 : 1) * int(step / 2)) SUBSEP label
+        if (run in figure && (any || alike(crossing[run], ns)))
+            return run
+    }
+    return ""
+}
+
+# Returns the median of a / b over pairs of runs. Also sets the medians a_figure, b_figure and gap, and the text `apart`.
+function paired(row, a_size, a, b_size, b,    ratios, as, bs, gaps, crossings, n, any, round, a_run, b_run) {
+    for (any = 0; any < 2 && !n; any++) {
+        for (round = 1; round <= rounds; round++) {
+            b_run = row SUBSEP b_size SUBSEP round SUBSEP b
+            if (!(b_run in figure) || figure[b_run] <= 0)
+                continue
+            if ((a_run = nearest(row, a_size, a, round, crossing[b_run], any)) == "")
+                continue
+            as[++n] = figure[a_run]
+            bs[n] = figure[b_run]
             ratios[n] = as[n] / bs[n]
             gaps[n] = as[n] - bs[n]
+            crossings[n] = crossing[b_run]
         }
     }
     a_figure = median(as, n)
     b_figure = median(bs, n)
     gap = median(gaps, n)
+    apart = any > 1 ? "unlike" : sprintf("%.0f ns", median(crossings, n))
     return median(ratios, n)
 }
 
@@ -96,7 +141,7 @@ function judge_ratio(row, subject, rivals,    s, l, size, rival, ratio, cells) {
                 value = ratio
                 difference = gap
                 cells = (shape[row] == "sweep" ? " at " bytes(size) : "") " | " shown(row, a_figure) " | " rival " | " \
-                        shown(row, b_figure) " | " sprintf("%.2f", ratio)
+                        shown(row, b_figure) " | " apart " | " sprintf("%.2f", ratio)
             }
         }
     }
@@ -114,7 +159,7 @@ function judge_steps(row, subject,    s, from, to, ratio, cells) {
         if (cells == "" || ratio > value) {
             value = ratio
             cells = " at " bytes(to) " | " shown(row, a_figure) " | itself at " bytes(from) " | " shown(row, b_figure) \
-                    " | " sprintf("%.2f", ratio)
+                    " | " apart " | " sprintf("%.2f", ratio)
         }
     }
     return cells
@@ -122,7 +167,7 @@ function judge_steps(row, subject,    s, from, to, ratio, cells) {
 
 function judge_figure(row, subject) {
     value = typical(row, sizes[row, 1], subject)
-    return value == "" ? "" : " | " shown(row, value) " | | |"
+    return value == "" ? "" : " | " shown(row, value) " | | | |"
 }
 
 function holds(relation, limit) {
@@ -148,8 +193,10 @@ function print_target(row, target,    part, bound, cells, limit, result) {
         value = size_count[row] == 1 ? typical(row, sizes[row, 1], part[1]) : ""
         if (value == "" && ENVIRON["WITH"] != "")
             return
-        cells = " | " (value == "" ? "" : shown(row, value)) " | " part[2] " | |"
+        cells = " | " (value == "" ? "" : shown(row, value)) " | " part[2] " | | |"
         result = "not run"
+    } else if (bound[1] != "-" && cells ~ /\| unlike \|/) {
+        result = "repeat"
     } else if (bound[1] != "-") {
         result = holds(bound[1], bound[2] + 0) || bound[4] && difference <= bound[4] + 0 ? "met" : "**short**"
     }
@@ -207,8 +254,8 @@ function write_figures(row,    l, s, line, rule, typ) {
 }
 
 END {
-    print "| Case | Subject | Figure | Compared with | Figure | Ratio | Target | Result |"
-    print "|---|---|--:|---|--:|--:|---|---|"
+    print "| Case | Subject | Figure | Compared with | Figure | Crossing | Ratio | Target | Result |"
+    print "|---|---|--:|---|--:|--:|--:|---|---|"
     for (r = 1; r <= row_count; r++) {
         row = rows[r]
         if (!(row in size_count))
@@ -219,5 +266,6 @@ END {
         if (shape[row] == "sweep")
             write_plot_data(row)
     }
-    printf "\nTargets: %d met, %d short, %d not run.\n", tally["met"], tally["**short**"], tally["not run"]
+    printf "\nTargets: %d met, %d short, %d to repeat, %d not run.\n", tally["met"], tally["**short**"], tally["repeat"],
+           tally["not run"]
 }
