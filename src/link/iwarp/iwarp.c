@@ -14,6 +14,7 @@
 #define MAX_RECV (2 * VD_MIB)
 #define MAX_EAGER (1 * VD_MIB)
 #define HOT_SOCKETS_MAX 2 /* with more, asking epoll first is cheaper than trying each */
+#define STREAK_TO_UNWATCH 32 /* in epoll, each arrival costs 3% more; leaving and returning costs two system calls */
 #define NUDGE_FIRST_MS 20
 #define NUDGE_LAST_MS 2000
 #define LINGER_POLL_MAX_MS 16
@@ -85,8 +86,12 @@ static void lose_peer(struct vd_iwarp *iw, int error)
 
 static void count_as_polled(struct vd_iwarp *iw, bool polled)
 {
+    const bool unwatched = iw->streak >= STREAK_TO_UNWATCH;
     iw->link.worker->polled_sockets += polled - iw->polled;
     iw->polled = polled;
+    iw->streak = 0;
+    if (unwatched && iw->state != VD_IWARP_ENDED)
+        vd_iwarp_watch(iw);
 }
 
 static void stop_polling(struct vd_iwarp *iw)
@@ -187,8 +192,9 @@ static void free_link(struct vd_link *link)
 
 void vd_iwarp_watch(struct vd_iwarp *iw)
 {
+    const bool input = !iw->rx.at_end && iw->streak < STREAK_TO_UNWATCH;
     const bool output = iw->tx.blocked || iw->state == VD_IWARP_AWAIT_TCP;
-    const uint32_t events = (iw->rx.at_end ? 0 : EPOLLIN) | (output ? EPOLLOUT : 0);
+    const uint32_t events = (input ? EPOLLIN : 0) | (output ? EPOLLOUT : 0);
     int status = 0;
     if (events == 0)
         vd_watch_stop(iw->link.worker, &iw->watch);
@@ -327,6 +333,8 @@ static bool poll_socket(struct vd_poller *poller)
     settle(iw);
     if (VD_UNLIKELY(iw->link.worker->polled_sockets > HOT_SOCKETS_MAX) && !iw->rx.paused)
         stop_polling(iw);
+    else if (iw->streak < STREAK_TO_UNWATCH && iw->polled && ++iw->streak == STREAK_TO_UNWATCH)
+        vd_iwarp_watch(iw);
     return true;
 }
 

@@ -107,6 +107,7 @@ struct vd_iwarp {
     struct vd_watch watch;
     struct vd_poller poller;
     bool polled; /* counted in worker->polled_sockets */
+    unsigned streak; /* polls that have found input since then */
     struct vd_task task;
     uint32_t timeout_ms;
     struct vd_timer deadline; /* of the set-up or the close */
