@@ -304,6 +304,14 @@ static void run_task(struct vd_task *task)
     settle(VD_CONTAINER(task, struct vd_iwarp, task));
 }
 
+static void resume_output(struct vd_iwarp *iw)
+{
+    iw->tx.blocked = false;
+    settle(iw);
+    if (iw->state < VD_IWARP_OVER)
+        vd_iwarp_watch(iw);
+}
+
 static void socket_ready(struct vd_watch *watch, uint32_t events)
 {
     struct vd_iwarp *iw = VD_CONTAINER(watch, struct vd_iwarp, watch);
@@ -312,24 +320,24 @@ static void socket_ready(struct vd_watch *watch, uint32_t events)
         vd_iwarp_setup_ready(iw);
         return;
     }
-    if (iw->tx.blocked && (events & (EPOLLOUT | EPOLLERR | EPOLLHUP))) {
-        iw->tx.blocked = false;
-        settle(iw);
-    }
+    if (iw->tx.blocked && (events & (EPOLLOUT | EPOLLERR | EPOLLHUP)))
+        resume_output(iw);
     if ((events & ~EPOLLOUT) && !iw->rx.paused && receive(iw)) {
         settle(iw);
         if (iw->state < VD_IWARP_OVER && (iw->rx.paused || worker->polled_sockets < HOT_SOCKETS_MAX))
             vd_poller_start(worker, &iw->poller);
     }
-    if (iw->state < VD_IWARP_OVER)
-        vd_iwarp_watch(iw);
 }
 
 static bool poll_socket(struct vd_poller *poller)
 {
     struct vd_iwarp *iw = VD_CONTAINER(poller, struct vd_iwarp, poller);
+    /* A worker whose links are all polled looks at epoll only now and then. */
+    const bool unblocked = VD_UNLIKELY(iw->tx.blocked) && vd_tcp_writable(iw->fd);
+    if (unblocked)
+        resume_output(iw);
     if (!receive(iw))
-        return false;
+        return unblocked;
     settle(iw);
     if (VD_UNLIKELY(iw->link.worker->polled_sockets > HOT_SOCKETS_MAX) && !iw->rx.paused)
         stop_polling(iw);

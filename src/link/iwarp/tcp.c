@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <linux/sockios.h>
 #include <linux/tcp.h>
+#include <poll.h>
 #include <sys/ioctl.h>
 
 #ifndef TCP_RTO_MAX_MS
@@ -128,6 +129,11 @@ size_t vd_tcp_mss(int fd)
     socklen_t len = sizeof(mss);
     (void)getsockopt(fd, IPPROTO_TCP, TCP_MAXSEG, &mss, &len);
     return mss;
+}
+
+bool vd_tcp_writable(int fd)
+{
+    return poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, 0) > 0;
 }
 
 struct vd_tcp_health vd_tcp_health(int fd)

@@ -21,6 +21,8 @@ int vd_tcp_local(int fd, struct vd_addr *out);
 int vd_tcp_peer(int fd, struct vd_addr *out);
 
 size_t vd_tcp_mss(int fd);
+/* Whether a send would now make headway, or fail. */
+bool vd_tcp_writable(int fd);
 
 struct vd_tcp_health {
     size_t unacknowledged; /* bytes, with one for our FIN */
