@@ -18,9 +18,11 @@ static const char *const variables[][2] = {
     {"OMPI_MCA_mtl", "ofi"},
     {"OMPI_MCA_opal_common_ofi_provider_include", "viaduct"},
     {"OMPI_MCA_btl", "self,ofi"},
-    {"MPIR_CVAR_CH4_NETMOD", "ofi"},
     {"OMPI_MCA_osc", "^ucx"},
-    {"OMPI_MCA_mca_base_env_list", "FI_PROVIDER_PATH;FI_PROVIDER"}, /* passes them on to other hosts */
+    /* These carry the first two to other hosts, in Open MPI 4 and 5. mca_base_env_list would forbid mpirun -x. */
+    {"OMPI_MCA_mca_base_env_list_internal", "FI_PROVIDER_PATH;FI_PROVIDER"},
+    {"PMIX_MCA_pmdl_ompi_include_envars", "OMPI_*,OPAL_*,FI_PROVIDER*"},
+    {"MPIR_CVAR_CH4_NETMOD", "ofi"},
     {"MPIR_CVAR_NOLOCAL", "1"},
 };
 
