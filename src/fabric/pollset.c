@@ -21,9 +21,10 @@ static int pollset_poll(struct fid_poll *fid, void **contexts, int count)
     struct pollset *set = (struct pollset *)fid;
     int found = 0;
     vf_lock(set->domain);
+    for (const struct member *member = set->members; member; member = member->next)
+        vf_waitable_progress(member->waitable);
     for (const struct member *member = set->members; member; member = member->next) {
         struct vf_waitable *waitable = member->waitable;
-        vf_waitable_progress(waitable);
         if (!waitable->news || found >= count)
             continue;
         contexts[found++] = waitable->fid.context;

@@ -103,9 +103,6 @@ int vf_waitable_add(struct vf_waitable *waitable, struct vf_ep *ep)
     if (!eps)
         return -FI_ENOMEM;
     waitable->eps = eps;
-    const int rc = waitable->fd < 0 ? 0 : watch(waitable, vd_worker_fd(ep->worker));
-    if (rc != 0)
-        return rc;
     eps[waitable->ep_count++] = ep;
     if (vf_waitable_has_sleeper(waitable)) /* it has yet to arm this worker */
         vf_waitable_ring(waitable);
@@ -117,9 +114,11 @@ void vf_waitable_remove(struct vf_waitable *waitable, struct vf_ep *ep)
     const unsigned i = index_of(waitable, ep);
     if (i == waitable->ep_count)
         return;
-    waitable->eps[i] = waitable->eps[--waitable->ep_count];
-    if (waitable->fd >= 0)
+    if (i < waitable->watched) {
         epoll_ctl(waitable->fd, EPOLL_CTL_DEL, vd_worker_fd(ep->worker), NULL);
+        waitable->watched--;
+    }
+    memmove(&waitable->eps[i], &waitable->eps[i + 1], (--waitable->ep_count - i) * sizeof(*waitable->eps));
 }
 
 void vf_waitable_progress(struct vf_waitable *waitable)
@@ -154,8 +153,12 @@ static void silence(struct vf_waitable *waitable)
         eventfd_read(waitable->bell, &ignored);
 }
 
+/* A worker whose descriptor has been asked for does more on each call, so that waits until someone sleeps. */
 static bool arm_workers(struct vf_waitable *waitable)
 {
+    for (; waitable->watched < waitable->ep_count; waitable->watched++)
+        if (watch(waitable, vd_worker_fd(waitable->eps[waitable->watched]->worker)) != 0)
+            return false;
     for (unsigned i = 0; i < waitable->ep_count; i++)
         if (vd_worker_arm(waitable->eps[i]->worker) != 0)
             return false;
@@ -224,8 +227,7 @@ int vf_waitable_wait(struct vf_waitable *waitable, bool (*done)(struct vf_waitab
         if (waitable->blocked) {
             wait_for_turn(waitable, deadline);
         } else if (now - start < SPIN_US) {
-            vf_unlock(waitable->domain);
-            sched_yield(); /* the peer, or a thread that wants the lock, may share this core */
+            vf_unlock(waitable->domain); /* for a thread that wants to post */
             vf_lock(waitable->domain);
         } else if (sleep_on_descriptor(waitable, timeout_ms < 0 ? -1 : (int)((deadline - now + 999) / 1000)) != 0) {
             return -FI_EINTR;

@@ -17,10 +17,11 @@ struct vf_waitable {
     struct vf_domain *domain;
     struct vf_ep **eps; /* those that are bound to it and enabled */
     unsigned ep_count;
-    unsigned users; /* bindings and poll sets */
-    bool news;      /* a queue has entries; a counter has changed since it was last read */
-    bool blocked;   /* a thread is asleep on `fd` in vf_waitable_wait() */
-    bool promised;  /* fi_trywait() has told the application that it may sleep on `fd` */
+    unsigned watched; /* the first so many have their worker in `fd` */
+    unsigned users;   /* bindings and poll sets */
+    bool news;        /* a queue has entries; a counter has changed since it was last read */
+    bool blocked;     /* a thread is asleep on `fd` in vf_waitable_wait() */
+    bool promised;    /* fi_trywait() has told the application that it may sleep on `fd` */
     atomic_bool rung;
     int fd;   /* epoll over `bell` and the endpoints' workers; -1 with FI_WAIT_NONE */
     int bell; /* an eventfd, for news that another call has taken from a worker */
