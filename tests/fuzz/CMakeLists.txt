@@ -26,3 +26,10 @@ target_include_directories(fuzz_command PRIVATE ${cli})
 target_link_libraries(fuzz_command PRIVATE jansson)
 
 target_sources(fuzz_smbd_bridge PRIVATE ../../src/cli/smbd/smb2.c ../../src/cli/smbd/bridge/rewrite.c)
+
+if(TARGET viaduct-fi)
+    target_sources(fuzz_fabric_name PRIVATE ${PROJECT_SOURCE_DIR}/src/fabric/name.c)
+    target_include_directories(fuzz_fabric_name PRIVATE ${LIBFABRIC_INCLUDE_DIRS})
+else()
+    set_target_properties(fuzz_fabric_name PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()

@@ -1,0 +1,137 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Two hosts, made of network namespaces: the provider finds the interface that leads to the other. */
+#include "node.h"
+
+struct scene {
+    const char *commands[2]; /* run on each host first */
+    const char *interface;   /* VIADUCT_IFACE, or NULL */
+    const char *listed;      /* how the text of host 0's name begins */
+    struct net net;
+};
+
+/* A bridge with a port that is up, as when a container runs. */
+#define BRIDGE(name, address) \
+    "ip link add " name " type bridge && ip addr add " address " dev " name " && ip link set " name " up && " \
+    "ip link add " name "-a master " name " up type veth peer name " name "-b && ip link set " name "-b up"
+
+static void enter_host(const struct scene *scene, int host)
+{
+    net_enter(&scene->net, host);
+    assert_sys(scene->interface ? setenv("VIADUCT_IFACE", scene->interface, 1) : unsetenv("VIADUCT_IFACE"));
+}
+
+static void answer_from(const struct scene *scene, int host, struct peer *parent)
+{
+    struct node node = {.rank = 1, .peer = *parent};
+    enter_host(scene, host);
+    node_open(&node, NULL);
+    node_meet(&node);
+    node_greet(&node, node.other);
+    node_barrier(&node);
+    node_close(&node);
+}
+
+static void remote_peer(struct peer *parent, void *scene)
+{
+    answer_from(scene, 1, parent);
+}
+
+static void local_peer(struct peer *parent, void *scene)
+{
+    answer_from(scene, 0, parent);
+}
+
+/* Returns whether the exchange made a shared mapping. */
+static bool greet_peer(struct node *node, struct peer *peer)
+{
+    const int mappings = count_mappings("memfd:");
+    node->peer = *peer;
+    node_meet(node);
+    node_greet(node, node->other);
+    const bool shared = count_mappings("memfd:") > mappings;
+    node_barrier(node);
+    peer_join(peer);
+    return shared;
+}
+
+static void play(struct peer *parent, void *arg)
+{
+    (void)parent;
+    struct scene *scene = arg;
+    scene->net = net_create();
+    for (int host = 1; host >= 0; host--) {
+        enter_host(scene, host);
+        run_shell("%s", scene->commands[host] ? scene->commands[host] : "true");
+        run_shell("for i in $(seq 500); do ip link show wire | grep -q 'state UP' && exit; sleep 0.01; done; false");
+    }
+    struct peer remote = peer_start(remote_peer, scene), local = peer_start(local_peer, scene);
+    struct node node = {0};
+    char text[256];
+    node_open(&node, NULL);
+    assert_int_equal(node.name.len, 64);
+    fi_av_straddr(node.av, node.name.bytes, text, &(size_t){sizeof(text)});
+    if (strncmp(text, scene->listed, strlen(scene->listed)) != 0)
+        fail_because("the name is %s", text);
+    assert_false(greet_peer(&node, &remote));
+    assert_true(greet_peer(&node, &local));
+    node_close(&node);
+}
+
+static void run_scene(struct scene scene)
+{
+    struct peer director = peer_start(play, &scene);
+    peer_join(&director);
+}
+
+static void one_endpoint_reaches_local_peers_by_memory_and_remote_ones_by_tcp(void **unused)
+{
+    (void)unused;
+    run_scene((struct scene){.listed = "viaduct://" NET_HOST_0 ",[" NET_HOST6_0 "]:"});
+}
+
+static void a_docker_bridge_with_one_address_on_both_hosts_is_passed_over(void **unused)
+{
+    (void)unused;
+    run_scene((struct scene){.commands = {BRIDGE("docker0", "172.17.0.1/16"), BRIDGE("docker0", "172.17.0.1/16")},
+                             .listed = "viaduct://" NET_HOST_0 ",172.17.0.1,"});
+}
+
+/* Moves the wire's IPv4 address to an interface that is made, and so listed, after the bridge. */
+#define THEN_UPLINK(address) \
+    " && ip addr flush dev wire && ip link add uplink link wire up type macvlan mode bridge && ip addr add " address \
+    "/24 dev uplink"
+
+static void a_bridge_of_any_name_that_comes_first_and_leads_nowhere_is_passed_over(void **unused)
+{
+    (void)unused;
+    run_scene((struct scene){.commands = {BRIDGE("apps", "172.18.0.1/16") THEN_UPLINK(NET_HOST_0),
+                                          BRIDGE("apps", "172.18.0.2/16") THEN_UPLINK(NET_HOST_1)},
+                             .listed = "viaduct://"});
+}
+
+static void hosts_that_share_only_ipv6_meet_beside_a_bridge(void **unused)
+{
+    (void)unused;
+    static const char commands[] = "ip -4 addr flush dev wire && " BRIDGE("docker0", "172.17.0.1/16");
+    run_scene((struct scene){.commands = {commands, commands}, .listed = "viaduct://172.17.0.1,[" NET_HOST6_0 "]:"});
+}
+
+static void a_named_interface_is_the_only_one_used(void **unused)
+{
+    (void)unused;
+    run_scene((struct scene){.commands = {BRIDGE("apps", "172.18.0.1/16"), BRIDGE("apps", "172.18.0.2/16")},
+                             .interface = "wire",
+                             .listed = "viaduct://" NET_HOST_0 ":"});
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(one_endpoint_reaches_local_peers_by_memory_and_remote_ones_by_tcp),
+        TEST(a_docker_bridge_with_one_address_on_both_hosts_is_passed_over),
+        TEST(a_bridge_of_any_name_that_comes_first_and_leads_nowhere_is_passed_over),
+        TEST(hosts_that_share_only_ipv6_meet_beside_a_bridge),
+        TEST(a_named_interface_is_the_only_one_used),
+    };
+    return cmocka_run_group_tests(tests, use_provider, NULL);
+}

@@ -1,0 +1,16 @@
+pkg_check_modules(OPENMPI QUIET IMPORTED_TARGET ompi-c)
+if(NOT TARGET viaduct-fi)
+    return()
+elseif(NOT OPENMPI_FOUND)
+    message(NOTICE "Open MPI is not installed, so the MPI tests are left out")
+    return()
+endif()
+
+add_executable(mpi_exercise exercise.c)
+target_link_libraries(mpi_exercise PRIVATE PkgConfig::OPENMPI)
+add_dependencies(mpi_exercise viaduct-fi viaduct_command)
+
+foreach(case one_host two_hosts without_provider)
+    add_test(NAME mpi_${case} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/openmpi.sh ${PROJECT_BINARY_DIR} ${case})
+    set_tests_properties(mpi_${case} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77)
+endforeach()

@@ -1,0 +1,61 @@
+# SPDX-License-Identifier: BSD-2-Clause
+# shellcheck shell=bash
+# What the MPI tests share. Set BUILD, source this file, and call mpi_prepare "$@" first of all.
+
+mpi_dir=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
+# shellcheck source=tests/support/net.sh
+. "$mpi_dir/../support/net.sh"
+
+die() {
+    echo "FAILED: $*"
+    exit 1
+}
+
+# Moves to two hosts of our own, and selects the provider as a user does. The rest is for a small test machine.
+mpi_prepare() {
+    [[ -f $BUILD/lib/libfabric/libviaduct-fi.so ]] || skip_because "the provider is not built"
+    net_create "$@"
+    mount -t tmpfs tmpfs /dev/shm
+    eval "$("$BUILD/viaduct" mpi-env)"
+    export TMPDIR=/run ASAN_OPTIONS=detect_leaks=0 # MPI leaks
+    export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+}
+
+# Open MPI's mpirun, for ranks that outnumber the cores.
+crowded_mpirun() {
+    timeout 120 mpirun --oversubscribe --bind-to none --mca mpi_yield_when_idle 1 "$@"
+}
+
+# both_hosts RANKS: Open MPI's list of hosts, with half of the ranks on each.
+both_hosts() {
+    echo "$NET_HOST_0:$(($1 / 2)),$NET_HOST_1:$(($1 / 2))"
+}
+
+# expect_pass RANKS HOSTS COMMAND...: the command runs exercise.c, which must pass.
+expect_pass() {
+    local verdict="passed: ranks $1, hosts $2" output
+    shift 2
+    output=$("$@" 2>&1) || die "$* ended with status $?:"$'\n'"$output"
+    [[ $output == *"$verdict"* ]] || die "$* printed:"$'\n'"$output"
+    echo "$verdict"
+}
+
+# expect_failure_without_provider COMMAND...: it must not find another way.
+expect_failure_without_provider() {
+    local output status=0
+    mount -t tmpfs tmpfs "$FI_PROVIDER_PATH"
+    output=$("$@" 2>&1) || status=$?
+    umount "$FI_PROVIDER_PATH"
+    [[ $status != 0 && $status != 124 && $output != *passed:* ]] || die "status $status without the provider: $output"
+    echo "fails without the provider"
+}
+
+# use_conda VARIABLE: puts first in PATH the MPI of the conda environment that VARIABLE names, and builds
+# $WORK/exercise with it.
+use_conda() {
+    local prefix=${!1-}
+    [[ -n $prefix ]] || skip_because "$1 does not name a conda environment (see docs/mpi.md)"
+    [[ -x $prefix/bin/mpicc ]] || die "$1: there is no $prefix/bin/mpicc"
+    PATH=$prefix/bin:$PATH
+    MPICH_CC=cc OMPI_CC=cc mpicc -O2 "$mpi_dir/exercise.c" -o "$WORK/exercise" -Wl,-rpath,"$prefix/lib"
+}
