@@ -23,6 +23,7 @@
 #define TICKS_PER_TIMEOUT 4
 #define NUDGES 3
 #define NUDGE_MS 50
+#define LINGER_MS 1000 /* a close waits no longer for a peer that may be computing */
 
 static void set_end(struct vd_verbs_link *link, int status, bool vague)
 {
@@ -216,23 +217,37 @@ static void close_link(struct vd_link *base)
     }
 }
 
+static void closed_well(struct vd_verbs_link *link)
+{
+    link->end = (struct vd_link_end){.text = "closed"};
+    set_end(link, 0, false);
+}
+
 /*
- * A last probe completes after all that went before. On iWARP only a read proves that they have arrived, and closing
- * sooner could reset the stream.
+ * A last write completes after all that went before, which on InfiniBand proves that it has arrived. On iWARP it is
+ * then only with TCP, which drops it if the peer sends into a closed stream, so we also wait for the answer to a read.
  */
 static void close_progress(struct vd_verbs_link *link)
 {
     const struct vd_verbs_sender *sender = &link->sender;
+    const bool idle = sender->retired == sender->posted;
     if (!vd_list_empty(&sender->ops))
         return;
-    if (!link->fenced)
-        link->fenced = sender->posted == 0 || vd_verbs_probe(link, link->iwarp && link->can_read);
-    /* A peer that ends the connection instead of answering the probe wants no more. */
-    const bool peer_left = link->broken && link->end.status != -ETIMEDOUT && sender->ops_posted == 0 &&
-                           (link->end_is_vague || (link->fenced && sender->sends_done + 1 >= sender->posted));
-    if (peer_left || (link->fenced && sender->retired == sender->posted)) {
-        link->end = (struct vd_link_end){.text = "closed"};
-        set_end(link, 0, false);
+    if (link->broken) {
+        /* A peer that ends the connection while only a probe is under way wants no more. */
+        if ((link->end_is_vague && sender->ops_posted == 0) ||
+            (link->fence == VD_VERBS_FENCE_READ && link->end.status != -ETIMEDOUT))
+            closed_well(link);
+    } else if (link->fence == VD_VERBS_FENCE_NONE && sender->posted > 0) {
+        if (vd_verbs_probe(link, false))
+            link->fence = VD_VERBS_FENCE_WRITE;
+    } else if (idle && link->fence == VD_VERBS_FENCE_WRITE && link->iwarp && link->can_read) {
+        vd_verbs_probe(link, true);
+        link->fence = VD_VERBS_FENCE_READ;
+        if (!link->peer_is_twin)
+            vd_timer_start(link->link.worker, &link->timer, vd_min(link->timer.deadline, vd_deadline(LINGER_MS)));
+    } else if (idle) {
+        closed_well(link);
     }
 }
 
@@ -328,6 +343,10 @@ static void on_timer(struct vd_timer *timer)
         progress(link);
     if (vd_timer_running(timer)) /* an upcall has begun the close */
         return;
+    if (link->state == VD_VERBS_CLOSING && link->fence == VD_VERBS_FENCE_READ && !link->peer_is_twin) {
+        closed_well(link);
+        return;
+    }
     if (link->state != VD_VERBS_UP) {
         vd_verbs_break(link, -ETIMEDOUT, "no answer over RDMA within %u ms", link->opts.timeout_ms);
         return;

@@ -25,6 +25,9 @@ enum vd_verbs_state {
     VD_VERBS_ENDED,
 };
 
+/* The last probe that a close has posted. */
+enum vd_verbs_fence { VD_VERBS_FENCE_NONE, VD_VERBS_FENCE_WRITE, VD_VERBS_FENCE_READ };
+
 /* What is kept about an entry of the send queue until it has completed. */
 struct vd_verbs_work {
     struct vd_link_op *op; /* done when this entry is, or NULL */
@@ -92,7 +95,7 @@ struct vd_verbs_link {
     bool heard;            /* a sign of life from the peer since the last tick */
     unsigned silent_ticks; /* in a row */
     unsigned nudges;       /* left to send; see nudge() */
-    bool fenced;           /* closing: the last probe has been posted */
+    enum vd_verbs_fence fence;
 
     bool broken;       /* `end` is set, and `closed` follows */
     bool end_is_vague; /* and a better cause may replace it */
