@@ -7,13 +7,14 @@
 #define PUT_FLAGS (VD_IMM | VD_DELIVERED | VD_FENCE | VD_INJECT)
 
 /*
- * A put or get asks first where the link's own check will not do: a card does not know our keys, a refusal must not
- * end an unreliable connection, a receive has to be found, or a refusal has to name the get that caused it.
+ * A put or get asks first where the link's own check will not do: a card does not know our keys and may not say why
+ * it was refused, a refusal must not end an unreliable connection, a receive has to be found, or a refusal has to name
+ * the get that caused it.
  */
 static bool must_ask(const struct vd_outgoing *op)
 {
     const struct vd_conn *conn = op->conn;
-    if (conn->peer.features & VD_FEATURE_OWN_KEYS || conn->reliability == VD_UNRELIABLE)
+    if (conn->peer.features & VD_FEATURE_OWN_KEYS || conn->link->own_keys || conn->reliability == VD_UNRELIABLE)
         return true;
     if (op->request.op == VD_OP_GET)
         return conn->strict || conn->reliability == VD_RELIABLE_RECEPTION;
