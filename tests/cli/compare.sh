@@ -7,7 +7,7 @@ source "$(dirname "$0")/lib.sh"
 # figures ROW SIZE LABEL FIGURE[@CROSSING]...: one figure for each round.
 figures() {
     local round=0 run
-    for run in "${4}"; do
+    for run in "${@:4}"; do
         [[ $run == *@* ]] || run+=@50
         printf '%s\t%s\t%s\t%s\t%s\t%s\n' "$1" "$2" $((++round)) "$3" "${run%@*}" "${run#*@}"
     done >>figures.tsv
