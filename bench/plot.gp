@@ -4,7 +4,7 @@ data = ARG1
 latency = strstrt(ARG2, "lat") > 0
 link = strstrt(ARG2, "shm") > 0 ? "Shared memory" : "TCP on loopback"
 
-set terminal svg size 760,420 font "sans-serif,13" background "white" noenhanced
+set terminal svg size 880,440 font "sans-serif,13" background "white" noenhanced
 set output ARG2 . ".svg"
 set datafile separator tab
 stats data skip 1 nooutput
@@ -16,12 +16,15 @@ set grid linetype 1 linecolor "#e6e6e6"
 set key top left Left reverse
 set xlabel "Message size"
 set logscale x 2
-set xrange [1:2**26]
-set xtics ("1 B" 1, "8 B" 8, "64 B" 64, "512 B" 512, "4 KiB" 2**12, "64 KiB" 2**16, "1 MiB" 2**20, "8 MiB" 2**23, \
-           "64 MiB" 2**26)
-set rmargin 5
+set xrange [0.8:1.25 * 2**26]
+set xtics ("1 B" 1, "4 B" 4, "16 B" 16, "64 B" 64, "256 B" 256, "1 KiB" 2**10, "4 KiB" 2**12, "16 KiB" 2**14, \
+           "64 KiB" 2**16, "256 KiB" 2**18, "1 MiB" 2**20, "4 MiB" 2**22, "16 MiB" 2**24, "64 MiB" 2**26)
+set xtics font ",11"
+set rmargin 4
 if (latency) {
     set logscale y
+    set yrange [*:*] noextend
+    set offsets 0, 0, graph 0.03, graph 0.06
     set ytics ("10 ns" 1e1, "100 ns" 1e2, "1 us" 1e3, "10 us" 1e4, "100 us" 1e5, "1 ms" 1e6, "10 ms" 1e7, "100 ms" 1e8)
 } else {
     set ylabel "GB/s"
