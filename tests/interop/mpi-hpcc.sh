@@ -5,10 +5,11 @@ set -euo pipefail
 # shellcheck source=tests/mpi/common.sh
 . tests/mpi/common.sh
 mpi_prepare "$@"
-command -v hpcc >/dev/null || skip_because "hpcc is not installed"
+input=/usr/share/doc/hpcc/examples/_hpccinf.txt
+[[ -f $input ]] || skip_because "hpcc is not installed, or its example input was left out"
 
 cd "$WORK"
-# Slim images leave out /usr/share/doc, and with no input file hpcc picks a small problem of its own.
+sed "s/^1000 *Ns/500 Ns/" "$input" >hpccinf.txt
 crowded_mpirun --mca plm_rsh_agent "$mpi_dir/agent" -H "$(both_hosts 4)" hpcc
 grep -x 'Success=1' hpccoutf.txt || die "hpcc did not succeed: see $WORK/hpccoutf.txt"
 ! grep -w FAILED hpccoutf.txt || die "a check of hpcc's failed"

@@ -23,7 +23,7 @@ mpi_prepare() {
 
 # Open MPI's mpirun, for ranks that outnumber the cores.
 crowded_mpirun() {
-    timeout 120 mpirun --oversubscribe --bind-to none --mca mpi_yield_when_idle 1 "$@"
+    timeout 280 mpirun --oversubscribe --bind-to none --mca mpi_yield_when_idle 1 "$@"
 }
 
 # both_hosts RANKS: Open MPI's list of hosts, with half of the ranks on each.
@@ -44,7 +44,7 @@ expect_pass() {
 expect_failure_without_provider() {
     local output status=0
     mount -t tmpfs tmpfs "$FI_PROVIDER_PATH"
-    output=$("$@" 2>&1) || status=$?
+    output=$("$@" 2>&1 | tr -d '\0') || status=$?
     umount "$FI_PROVIDER_PATH"
     [[ $status != 0 && $status != 124 && $output != *passed:* ]] || die "status $status without the provider: $output"
     echo "fails without the provider"
