@@ -50,13 +50,9 @@ struct reader {
 
 VF_INLINE void give(struct reader *reader, const struct fi_cq_tagged_entry *entry, fi_addr_t source)
 {
-    struct fi_cq_tagged_entry *out = (void *)(reader->entries + reader->count * reader->entry_size);
-    if (VF_LIKELY(reader->entry_size == sizeof(*entry))) {
-        *out = *entry;
-    } else {
-        const struct fi_cq_tagged_entry whole = *entry; /* a copy, so that the common case stays in registers */
-        memcpy(out, &whole, reader->entry_size);
-    }
+    void *out = reader->entries + reader->count * reader->entry_size;
+    /* With a constant size the other stores, and the work of computing them, fall away. */
+    memcpy(out, entry, reader->entry_size);
     if (reader->sources)
         reader->sources[reader->count] = source;
     reader->count++;
@@ -102,9 +98,9 @@ VF_INLINE void read_endpoint(struct vf_cq *cq, struct vf_ep *ep, struct reader *
     vf_ep_polled(ep);
 }
 
-VF_INLINE ssize_t read_locked(struct vf_cq *cq, void *buf, size_t max, fi_addr_t *sources)
+VF_INLINE ssize_t read_locked(struct vf_cq *cq, void *buf, size_t max, fi_addr_t *sources, size_t entry_size)
 {
-    struct reader reader = {.entries = buf, .entry_size = cq->entry_size, .sources = sources, .max = max};
+    struct reader reader = {.entries = buf, .entry_size = entry_size, .sources = sources, .max = max};
     if (VF_UNLIKELY(cq->waitable.promised))
         vf_waitable_awake(&cq->waitable);
     if (VF_LIKELY(cq->count == 0 || max == 0 || error_is_next(cq)))
@@ -118,20 +114,45 @@ VF_INLINE ssize_t read_locked(struct vf_cq *cq, void *buf, size_t max, fi_addr_t
     return cq->overrun ? -FI_EOVERRUN : -FI_EAGAIN;
 }
 
-static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
+VF_INLINE ssize_t read_sized(struct fid_cq *fid, void *buf, size_t count, size_t entry_size)
 {
     struct vf_cq *cq = (struct vf_cq *)fid;
     vf_lock(cq->waitable.domain);
-    const ssize_t rc = read_locked(cq, buf, count, NULL);
+    const ssize_t rc = read_locked(cq, buf, count, NULL, entry_size);
     vf_unlock(cq->waitable.domain);
     return rc;
+}
+
+static ssize_t read_context(struct fid_cq *fid, void *buf, size_t count)
+{
+    return read_sized(fid, buf, count, sizeof(struct fi_cq_entry));
+}
+
+static ssize_t read_msg(struct fid_cq *fid, void *buf, size_t count)
+{
+    return read_sized(fid, buf, count, sizeof(struct fi_cq_msg_entry));
+}
+
+static ssize_t read_data(struct fid_cq *fid, void *buf, size_t count)
+{
+    return read_sized(fid, buf, count, sizeof(struct fi_cq_data_entry));
+}
+
+static ssize_t read_tagged(struct fid_cq *fid, void *buf, size_t count)
+{
+    return read_sized(fid, buf, count, sizeof(struct fi_cq_tagged_entry));
+}
+
+static ssize_t read_any(struct vf_cq *cq, void *buf, size_t count, fi_addr_t *sources)
+{
+    return read_locked(cq, buf, count, sources, cq->entry_size);
 }
 
 static ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources)
 {
     struct vf_cq *cq = (struct vf_cq *)fid;
     vf_lock(cq->waitable.domain);
-    const ssize_t rc = read_locked(cq, buf, count, sources);
+    const ssize_t rc = read_any(cq, buf, count, sources);
     vf_unlock(cq->waitable.domain);
     return rc;
 }
@@ -186,7 +207,7 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr
     vf_lock(cq->waitable.domain);
     ssize_t rc = cq->count > 0 ? 0 : vf_waitable_wait(&cq->waitable, readable, NULL, timeout);
     if (rc != -FI_EINVAL)
-        rc = read_locked(cq, buf, count, sources);
+        rc = read_any(cq, buf, count, sources);
     vf_unlock(cq->waitable.domain);
     return rc;
 }
@@ -224,9 +245,8 @@ static int cq_close(struct fid *fid)
 
 static struct fi_ops cq_fid_ops = VF_FID_OPS(cq_close, VF_UNSUPPORTED, vf_waitable_control);
 
-static struct fi_ops_cq cq_ops = {
+static const struct fi_ops_cq cq_ops = {
     .size = sizeof(cq_ops),
-    .read = cq_read,
     .readfrom = cq_readfrom,
     .readerr = cq_readerr,
     .sread = cq_sread,
@@ -235,15 +255,18 @@ static struct fi_ops_cq cq_ops = {
     .strerror = cq_strerror,
 };
 
+static const struct format {
+    size_t entry_size;
+    ssize_t (*read)(struct fid_cq *fid, void *buf, size_t count);
+} formats[] = {
+    [FI_CQ_FORMAT_CONTEXT] = {sizeof(struct fi_cq_entry), read_context},
+    [FI_CQ_FORMAT_MSG] = {sizeof(struct fi_cq_msg_entry), read_msg},
+    [FI_CQ_FORMAT_DATA] = {sizeof(struct fi_cq_data_entry), read_data},
+    [FI_CQ_FORMAT_TAGGED] = {sizeof(struct fi_cq_tagged_entry), read_tagged},
+};
+
 int vf_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **out, void *context)
 {
-    static const size_t entry_sizes[] = {
-        [FI_CQ_FORMAT_UNSPEC] = sizeof(struct fi_cq_entry),
-        [FI_CQ_FORMAT_CONTEXT] = sizeof(struct fi_cq_entry),
-        [FI_CQ_FORMAT_MSG] = sizeof(struct fi_cq_msg_entry),
-        [FI_CQ_FORMAT_DATA] = sizeof(struct fi_cq_data_entry),
-        [FI_CQ_FORMAT_TAGGED] = sizeof(struct fi_cq_tagged_entry),
-    };
     if ((unsigned)attr->format > FI_CQ_FORMAT_TAGGED)
         return -FI_ENOSYS;
     if (attr->flags & ~FI_AFFINITY)
@@ -259,11 +282,13 @@ int vf_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq
         free(cq);
         return rc;
     }
-    cq->waitable.cq = (struct fid_cq){{FI_CLASS_CQ, context, &cq_fid_ops}, &cq_ops};
-    cq->entry_size = entry_sizes[attr->format];
-    cq->limit = attr->size > LEAST_LIMIT ? attr->size : LEAST_LIMIT;
     if (attr->format == FI_CQ_FORMAT_UNSPEC)
         attr->format = FI_CQ_FORMAT_CONTEXT;
+    cq->ops = cq_ops;
+    cq->ops.read = formats[attr->format].read;
+    cq->waitable.cq = (struct fid_cq){{FI_CLASS_CQ, context, &cq_fid_ops}, &cq->ops};
+    cq->entry_size = formats[attr->format].entry_size;
+    cq->limit = attr->size > LEAST_LIMIT ? attr->size : LEAST_LIMIT;
     *out = &cq->waitable.cq;
     return 0;
 }

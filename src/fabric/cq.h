@@ -18,6 +18,7 @@ struct vf_entry {
  */
 struct vf_cq {
     struct vf_waitable waitable;
+    struct fi_ops_cq ops; /* with the read that is compiled for its format */
     size_t entry_size;
     struct vf_entry *backlog; /* a ring */
     size_t capacity, head, count;
