@@ -183,6 +183,7 @@ void vd_smbd_end(struct vd_smbd_conn *conn, int status, const char *format, ...)
     }
     vd_timer_stop(conn->worker, &conn->timer);
     vd_smbd_fail_rdmas(conn);
+    conn->output_lost = conn->outbox.count > 0;
     vd_smbd_queue_clear(&conn->outbox);
     vd_smbd_announce(conn);
     vd_task_queue(conn->worker, &conn->task);
@@ -253,13 +254,6 @@ void vd_smbd_disconnect(struct vd_smbd_conn *conn)
 
 /* ---- The link ---- */
 
-static void link_writable(struct vd_link *link)
-{
-    struct vd_smbd_conn *conn = link->owner;
-    conn->link_busy = false;
-    vd_task_queue(conn->worker, &conn->task);
-}
-
 static void link_closed(struct vd_link *link, const struct vd_link_end *end)
 {
     struct vd_smbd_conn *conn = link->owner;
@@ -277,7 +271,7 @@ const struct vd_link_handler vd_smbd_link_handler = {
     .connected = vd_smbd_dial_succeeded,
     .message = vd_smbd_on_message,
     .rest = vd_smbd_on_rest,
-    .writable = link_writable,
+    .writable = vd_smbd_on_writable,
     .closed = link_closed,
 };
 

@@ -56,6 +56,7 @@ struct vd_smbd_conn {
     bool probing, overdue;
 
     struct vd_smbd_queue outbox, inbox;
+    bool output_lost;               /* the connection ended with messages in the outbox */
     struct vd_smbd_parcel *partial; /* being reassembled */
     uint32_t invalidated;           /* for that message */
     uint8_t *staging;               /* for a Send that the link delivers in two parts */
@@ -153,8 +154,9 @@ void vd_smbd_queue_clear(struct vd_smbd_queue *queue);
 
 /* ---- send.c ---- */
 
-/* Gives the link one Send of @head and @body. Returns 0; -EAGAIN, and the task runs when to try again; -ENOMEM. */
+/* Gives the link one Send of @head and @body. Returns 0; -EAGAIN, and `link_busy` says until when; -ENOMEM. */
 int vd_smbd_emit(struct vd_smbd_conn *conn, struct iovec head, struct iovec body, uint32_t invalidate, bool urgent);
+void vd_smbd_on_writable(struct vd_link *link);
 void vd_smbd_count_sent(struct vd_smbd_conn *conn, const struct vd_smbd_transfer *header);
 /* Sends all that is due and may go. */
 void vd_smbd_pump(struct vd_smbd_conn *conn);

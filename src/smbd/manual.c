@@ -67,7 +67,6 @@ static int send_bytes(struct vd_smbd_conn *conn, struct iovec head, struct iovec
     const uint64_t deadline = vd_smbd_deadline(&conn->opts, timeout_ms);
     for (;;) {
         int status = vd_smbd_wait(conn, link_is_free, deadline);
-        conn->room_wanted |= status == -EAGAIN;
         if (status < 0)
             return status;
         status = vd_smbd_emit(conn, head, body, 0, true);

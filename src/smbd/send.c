@@ -12,13 +12,21 @@ static void join(uint8_t *to, struct iovec head, struct iovec body)
         memcpy(to + head.iov_len, body.iov_base, body.iov_len);
 }
 
+void vd_smbd_on_writable(struct vd_link *link)
+{
+    struct vd_smbd_conn *conn = link->owner;
+    if (conn->link_busy && vd_smbd_manual(conn))
+        vd_smbd_announce(conn);
+    conn->link_busy = false;
+    vd_task_queue(conn->worker, &conn->task);
+}
+
 static void posted_send_done(struct vd_link_op *op)
 {
     struct vd_smbd_conn *conn = VD_CONTAINER(op, struct vd_smbd_conn, send_op);
     free(conn->send_copy);
     conn->send_copy = NULL;
-    conn->link_busy = false;
-    vd_task_queue(conn->worker, &conn->task);
+    vd_smbd_on_writable(conn->link);
 }
 
 int vd_smbd_emit(struct vd_smbd_conn *conn, struct iovec head, struct iovec body, uint32_t invalidate, bool urgent)
@@ -96,7 +104,7 @@ static bool has_room(const struct vd_smbd_conn *conn)
 
 static bool is_flushed(const struct vd_smbd_conn *conn)
 {
-    return conn->link && conn->outbox.count == 0 && !conn->send_copy;
+    return conn->outbox.count == 0 && !conn->send_copy && !conn->output_lost;
 }
 
 void vd_smbd_pump(struct vd_smbd_conn *conn)

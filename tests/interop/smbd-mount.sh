@@ -1,11 +1,14 @@
 #!/bin/bash
 # SPDX-License-Identifier: BSD-2-Clause
 # The kernel's client mounts Samba through the bridge, and copies 64 MiB and a source tree both ways by RDMA.
+# Before that, check runs against the pair.
 # shellcheck source=tests/interop/smbd.bash
 . tests/interop/smbd.bash
 
 host() {
     start_samba "$WORK/share"
+    start "$viaduct" smbd bridge --listen smbd://0 --to tcp://127.0.0.1
+    expect 0 '38 passed, 0 failed, 4 skipped, with SMB2' "$viaduct" smbd check "${address#smbd://}"
     start "$viaduct" smbd bridge --listen "smbd://$LAB_HOST_IP" --to tcp://127.0.0.1
     lab_post serving
     lab_wait copied

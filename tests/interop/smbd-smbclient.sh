@@ -15,7 +15,9 @@ host() {
     "${client[@]}" --client-protection=sign -c "put $WORK/small signed; get signed $WORK/got"
     cmp "$WORK/small" "$WORK/got"
     [[ $(grep -vc 'listening on' "$log") == 0 ]] || die "$(cat "$log")"
-    expect 1 NT_STATUS "${client[@]}" --client-protection=sign -c "put $WORK/sent large"
+    if "${client[@]}" --client-protection=sign -c "put $WORK/sent large"; then
+        die "a signed WRITE over the limit went through"
+    fi
     await "$log" "over the peer's limit of 173910, and it is signed"
     lab_post copied
 }

@@ -47,11 +47,12 @@ start_samba() {
 }
 
 # carried_by_rdma PCAP BYTES: RDMA writes and reads each moved at least so much, and no frame is malformed.
+# tshark 4.0 misreads the SPNEGO hint in Samba's own NEGOTIATE response, so that dissector is off.
 carried_by_rdma() {
     local written read messages malformed
     read -r written read messages malformed < <(
-        decode "$1" -o tcp.reassemble_out_of_order:TRUE -Y 'iwarp_mpa || _ws.malformed' -T fields -e iwarp_rdma.opcode \
-            -e iwarp_mpa.ulpdulength -e smb_direct.data_length -e _ws.malformed |
+        decode "$1" -o tcp.reassemble_out_of_order:TRUE --disable-protocol spnego -Y 'iwarp_mpa || _ws.malformed' \
+            -T fields -e iwarp_rdma.opcode -e iwarp_mpa.ulpdulength -e smb_direct.data_length -e _ws.malformed |
             awk -F '\t' '{
                 count = split($1, opcodes, ","); split($2, lengths, ",")
                 for (i = 1; i <= count; i++) bytes[opcodes[i]] += lengths[i] - 14
