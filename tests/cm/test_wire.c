@@ -57,8 +57,8 @@ static void a_page_gives_its_items_in_order(void **unused)
 {
     (void)unused;
     struct vd_cm_packet packet;
-    struct vd_item item;
-    struct vd_endpoint endpoint;
+    struct vd_item item = {0};
+    struct vd_endpoint endpoint = {0};
     size_t offset = 0;
     assert_status(vd_cm_decode(page, sizeof(page), &packet), 0);
     assert_true(packet.flags == VD_CM_MORE && packet.page.cursor == 5 && packet.page.link == VD_LINK_TCP);

@@ -5,7 +5,7 @@
 
 static void send_page(const struct vd_door *door, struct vd_channel *channel, const struct vd_cm_packet *request)
 {
-    const struct vd_listener *listener = door->listener;
+    struct vd_listener *listener = door->listener;
     const struct vd_query *query = &request->query;
     const bool filtered = (request->flags & VD_CM_FILTER) && !listener->is_directory;
     struct vd_cm_packet reply = {
@@ -16,15 +16,18 @@ static void send_page(const struct vd_door *door, struct vd_channel *channel, co
     if (query->cursor == 0 && !filtered && !(listener->opts.flags & VD_LISTEN_NAMED))
         vd_page_add(&reply.page, &(struct vd_item){.kind = VD_ITEM_OPEN});
 
-    VD_EACH (node, &listener->entries.list) {
-        const struct vd_entry *entry = VD_CONTAINER(node, struct vd_entry, seat.node);
-        if (entry->serial <= query->cursor || (filtered && !vd_name_equal(&entry->item.name, &query->name)))
+    const struct vd_name *name = filtered ? &query->name : NULL;
+    const bool resume = !filtered && listener->bookmark && listener->bookmark->serial <= query->cursor;
+    for (struct vd_entry *entry = resume ? listener->bookmark : NULL;
+         (entry = vd_entry_after(listener, name, entry));) {
+        if (entry->serial <= query->cursor)
             continue;
         if (!vd_page_add(&reply.page, &entry->item)) {
             reply.flags |= VD_CM_MORE;
             break;
         }
         reply.page.cursor = entry->serial;
+        listener->bookmark = entry;
     }
     vd_channel_send(channel, &reply);
 }
@@ -50,12 +53,10 @@ static void send_move(const struct vd_door *door, struct vd_channel *channel, en
 
 static struct vd_entry *find_name(const struct vd_listener *listener, const struct vd_name *name)
 {
-    VD_EACH (node, &listener->entries.list) {
-        struct vd_entry *entry = VD_CONTAINER(node, struct vd_entry, seat.node);
-        if (entry->item.kind == VD_ITEM_NAME && vd_name_equal(&entry->item.name, name))
-            return entry;
-    }
-    return NULL;
+    struct vd_entry *entry = vd_entry_after(listener, name, NULL);
+    while (entry && entry->item.kind != VD_ITEM_NAME)
+        entry = vd_entry_after(listener, name, entry);
+    return entry;
 }
 
 static void match_client(struct vd_listener *listener, struct vd_channel *channel, const struct vd_cm_packet *request)

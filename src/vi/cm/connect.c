@@ -119,7 +119,7 @@ static int unpack_all(struct vd_worker *worker, const uint8_t *packed, size_t si
 int vd_connect_addrs(struct vd_worker *worker, const void *addrs, size_t size, const struct vd_conn_opts *opts,
                      struct vd_conn **out)
 {
-    struct vd_addr targets[TARGETS_MAX];
+    struct vd_addr targets[TARGETS_MAX] = {0};
     vd_worker_enter(worker);
     const int count = unpack_all(worker, addrs, size, targets);
     const int status = count < 0 ? count : connect_to(worker, targets, (size_t)count, opts, out);

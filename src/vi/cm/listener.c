@@ -35,6 +35,10 @@ int vd_entry_add(struct vd_listener *listener, const struct vd_item *item, void 
     if (!entry)
         return -ENOMEM;
     *entry = (struct vd_entry){.serial = ++listener->serial, .item = *item, .context = context};
+    if (vd_index_add(&listener->names, &item->name, &entry->slot) < 0) {
+        free(entry);
+        return -ENOMEM;
+    }
     vd_seat_take(&entry->seat, &listener->entries);
     *out = entry;
     return 0;
@@ -42,9 +46,25 @@ int vd_entry_add(struct vd_listener *listener, const struct vd_item *item, void 
 
 void vd_entry_free(struct vd_entry *entry)
 {
-    if (entry)
-        vd_seat_leave(&entry->seat);
+    if (!entry)
+        return;
+    struct vd_listener *listener = VD_CONTAINER(entry->seat.roll, struct vd_listener, entries);
+    if (listener->bookmark == entry)
+        listener->bookmark = NULL;
+    vd_index_remove(&listener->names, &entry->slot);
+    vd_seat_leave(&entry->seat);
     free(entry);
+}
+
+struct vd_entry *vd_entry_after(const struct vd_listener *listener, const struct vd_name *name,
+                                const struct vd_entry *entry)
+{
+    if (name) {
+        const struct vd_index_slot *slot = entry ? vd_index_next(&entry->slot) : vd_index_first(&listener->names, name);
+        return slot ? VD_CONTAINER(slot, struct vd_entry, slot) : NULL;
+    }
+    const struct vd_node *node = entry ? entry->seat.node.next : listener->entries.list.next;
+    return node != &listener->entries.list ? VD_CONTAINER(node, struct vd_entry, seat.node) : NULL;
 }
 
 void vd_listener_free(struct vd_listener *listener)

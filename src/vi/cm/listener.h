@@ -4,6 +4,7 @@
 #define VD_VI_CM_LISTENER_H
 
 #include "vi/cm/channel.h"
+#include "vi/cm/index.h"
 
 #define VD_ENTRIES_MAX 65536
 
@@ -16,6 +17,7 @@ struct vd_door {
 
 struct vd_entry {
     struct vd_seat seat;
+    struct vd_index_slot slot;
     uint64_t serial; /* rises along the roll, so a listing can go on after entries have gone */
     struct vd_item item;
     bool once;
@@ -30,10 +32,12 @@ struct vd_listener {
     enum vd_link_kind only;  /* the one link that it takes requests on, or VD_LINK_AUTO */
     enum vd_link_kind named; /* the link that its address was written with */
     struct vd_roll entries;
-    uint64_t serial;         /* the last one given */
-    uint64_t rank;           /* random; see struct vd_handshake */
-    struct vd_roll callers;  /* channels that have made no request */
-    struct vd_roll requests; /* connections that wait for the user */
+    struct vd_index names;     /* of the entries */
+    struct vd_entry *bookmark; /* where the last page ended, or NULL */
+    uint64_t serial;           /* the last one given */
+    uint64_t rank;             /* random; see struct vd_handshake */
+    struct vd_roll callers;    /* channels that have made no request */
+    struct vd_roll requests;   /* connections that wait for the user */
     struct vd_node memberships;
     int mark_fd; /* see vd_local_mark() */
     size_t door_count;
@@ -50,6 +54,9 @@ void vd_listener_free(struct vd_listener *listener);
 int vd_entry_add(struct vd_listener *listener, const struct vd_item *item, void *context, struct vd_entry **out);
 /* NULL is ignored. */
 void vd_entry_free(struct vd_entry *entry);
+/* Returns the next entry with @name, or with any if that is NULL: the oldest if @entry is NULL. NULL at the end. */
+struct vd_entry *vd_entry_after(const struct vd_listener *listener, const struct vd_name *name,
+                                const struct vd_entry *entry);
 
 /* ---- doors.c ---- */
 

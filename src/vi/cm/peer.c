@@ -42,8 +42,8 @@ static bool comes_from(const struct vd_addr *target, bool lookup, const struct v
 
 static bool is_other_end(const struct vd_cm_conn *self, const struct vd_link *link, const struct vd_handshake *request)
 {
-    if (!vd_name_equal(&self->ours.from, &request->to) || !vd_name_equal(&self->ours.to, &request->from) ||
-        self->state == VD_CM_PEER_AWAIT_ACK || memcmp(self->ours.rank, request->rank, VD_CM_RANK_LEN) == 0)
+    if (!vd_name_equal(&self->ours.to, &request->from) || self->state == VD_CM_PEER_AWAIT_ACK ||
+        memcmp(self->ours.rank, request->rank, VD_CM_RANK_LEN) == 0)
         return false;
     for (size_t i = 0; i < self->search.target_count; i++) {
         if (comes_from(&self->search.targets[i], self->flags & VD_CONN_LOOKUP, link, &request->home))
@@ -84,8 +84,7 @@ static bool offer(struct vd_cm_conn *self, struct vd_channel *channel, const str
 
 void vd_peer_match(struct vd_listener *listener, struct vd_channel *channel, const struct vd_cm_packet *request)
 {
-    VD_EACH (node, &listener->entries.list) {
-        const struct vd_entry *entry = VD_CONTAINER(node, struct vd_entry, seat.node);
+    for (const struct vd_entry *entry = NULL; (entry = vd_entry_after(listener, &request->handshake.to, entry));) {
         if (entry->item.kind == VD_ITEM_PEER && is_other_end(entry->context, channel->link, &request->handshake) &&
             offer(entry->context, channel, request))
             return;

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 /* A pending peer is found by the later one, so looking again is only for a directory that was changing hands. */
-#define REST_FIRST_MS 125
+#define REST_FIRST_MS 1000
 #define REST_MAX_MS 2000
 
 static bool is_peer(const struct vd_cm_conn *self)

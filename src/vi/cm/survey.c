@@ -30,6 +30,7 @@ struct vd_survey {
     struct vd_node node;
     struct vd_cm *cm;
     struct vd_node seekers;
+    struct vd_index wanted; /* the seekers again; one that lists has the empty name */
     bool listing, patient, started;
     struct vd_task starter;
     struct vd_timer gatherer;
@@ -41,6 +42,8 @@ struct vd_survey {
     size_t count;
     struct vd_addr addrs[];
 };
+
+static const struct vd_name no_name;
 
 static void advance(struct vd_survey *survey);
 
@@ -63,13 +66,19 @@ static void free_survey(struct vd_survey *survey)
     free(survey);
 }
 
+static void dismiss(struct vd_survey *survey, struct vd_seeker *seeker)
+{
+    seeker->survey = NULL;
+    vd_list_unlink(&seeker->node);
+    vd_index_remove(&survey->wanted, &seeker->slot);
+}
+
 void vd_survey_leave(struct vd_seeker *seeker)
 {
     struct vd_survey *survey = seeker->survey;
     if (!survey)
         return;
-    seeker->survey = NULL;
-    vd_list_unlink(&seeker->node);
+    dismiss(survey, seeker);
     if (vd_list_empty(&survey->seekers))
         free_survey(survey);
 }
@@ -79,9 +88,9 @@ static void finish(struct vd_survey *survey)
     if (survey->cause.status == 0 && survey->silent + survey->refused > 0)
         vd_cause_set(&survey->cause, 0, " (listeners that did not answer: %u; that have another secret: %u)",
                      survey->silent, survey->refused);
-    for (struct vd_node *node; (node = vd_list_pop(&survey->seekers));) {
+    VD_EACH (node, &survey->seekers) {
         struct vd_seeker *seeker = VD_CONTAINER(node, struct vd_seeker, node);
-        seeker->survey = NULL;
+        dismiss(survey, seeker);
         seeker->finished(seeker, &survey->cause);
     }
     free_survey(survey);
@@ -89,10 +98,10 @@ static void finish(struct vd_survey *survey)
 
 static void publish(const struct vd_survey *survey, const struct vd_addr *addr, const struct vd_item *item)
 {
-    VD_EACH (node, &survey->seekers) {
-        struct vd_seeker *seeker = VD_CONTAINER(node, struct vd_seeker, node);
-        if (!seeker->name || vd_name_equal(seeker->name, &item->name))
-            seeker->found(seeker, addr, item);
+    const struct vd_name *name = survey->listing ? &no_name : &item->name;
+    for (struct vd_index_slot *slot = vd_index_first(&survey->wanted, name); slot; slot = vd_index_next(slot)) {
+        struct vd_seeker *seeker = VD_CONTAINER(slot, struct vd_seeker, slot);
+        seeker->found(seeker, addr, item);
     }
 }
 
@@ -315,6 +324,11 @@ int vd_survey_join(struct vd_cm *cm, const struct vd_addr *addrs, size_t count, 
             vd_timer_start(cm->worker, &survey->gatherer, vd_deadline(GATHER_MS));
         else
             vd_task_queue(cm->worker, &survey->starter);
+    }
+    if (vd_index_add(&survey->wanted, seeker->name ? seeker->name : &no_name, &seeker->slot) < 0) {
+        if (vd_list_empty(&survey->seekers))
+            free_survey(survey);
+        return -ENOMEM;
     }
     seeker->survey = survey;
     vd_list_append(&survey->seekers, &seeker->node);

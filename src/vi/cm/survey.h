@@ -4,6 +4,7 @@
 #define VD_VI_CM_SURVEY_H
 
 #include "vi/cm/channel.h"
+#include "vi/cm/index.h"
 
 struct vd_survey;
 
@@ -17,6 +18,7 @@ struct vd_seeker {
     void (*finished)(struct vd_seeker *seeker, const struct vd_cause *cause);
     struct vd_survey *survey; /* NULL unless it takes part in one */
     struct vd_node node;
+    struct vd_index_slot slot;
 };
 
 /*
