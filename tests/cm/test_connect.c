@@ -115,8 +115,8 @@ static void a_refusal_arrives_even_if_the_listener_leaves_at_once(struct side *s
     assert_badge(connect_expecting(side, side->address, NULL, -EPERM), "not now");
     assert_badge(connect_expecting(side, side->address, NULL, -EPERM), "");
     assert_badge(connect_expecting(side, side->address, NULL, -EPERM), "last words");
-    connect_expecting(side, side->address, NULL, -ECONNREFUSED);
     end_role(side);
+    connect_expecting(side, side->address, NULL, -ECONNREFUSED);
 }
 
 static void accept_after_the_client_has_left(struct side *side)
