@@ -12,17 +12,17 @@ struct pieces {
     uint32_t count;
     struct region *region; /* of the first */
     bool scattered;        /* others are in another region */
-    struct iovec iov[MAX_SEGMENTS];
+    struct iovec *iov;     /* room for MAX_SEGMENTS; apart, so that the rest can stay in registers */
 };
 
 /* Not through DS[], which has only two. */
-static inline const VIP_DESCRIPTOR_SEGMENT *desc_segments(const VIP_DESCRIPTOR *desc)
+ALWAYS_INLINE const VIP_DESCRIPTOR_SEGMENT *desc_segments(const VIP_DESCRIPTOR *desc)
 {
     return (const VIP_DESCRIPTOR_SEGMENT *)((const char *)desc + sizeof(VIP_CONTROL_SEGMENT));
 }
 
 /* Returns the region @key if @vi may read all of @desc in it, or else NULL. Sets *@segments. */
-static inline struct region *desc_locate(const struct vi *vi, const VIP_DESCRIPTOR *desc, uint32_t key,
+ALWAYS_INLINE struct region *desc_locate(const struct vi *vi, const VIP_DESCRIPTOR *desc, uint32_t key,
                                          uint16_t *segments)
 {
     const uintptr_t start = (uintptr_t)desc;
@@ -36,26 +36,22 @@ static inline struct region *desc_locate(const struct vi *vi, const VIP_DESCRIPT
 }
 
 /* The VIP_STATUS_OP_* value for a descriptor of the send queue. */
-static inline uint32_t desc_send_op(const VIP_DESCRIPTOR *desc)
+ALWAYS_INLINE uint32_t desc_send_op(const VIP_DESCRIPTOR *desc)
 {
     static const uint32_t ops[] = {VIP_STATUS_OP_SEND, VIP_STATUS_OP_RDMA_WRITE, VIP_STATUS_OP_RDMA_READ,
                                    VIP_STATUS_OP_SEND};
     return ops[desc->CS.Control & VIP_CONTROL_OP_MASK];
 }
 
-static inline bool work_is_rdma(const struct work *work)
+ALWAYS_INLINE bool work_is_rdma(const struct work *work)
 {
     const uint32_t op = work->status & VIP_STATUS_OP_MASK;
     return op == VIP_STATUS_OP_RDMA_WRITE || op == VIP_STATUS_OP_RDMA_READ;
 }
 
-/* Checks what all descriptors have in common and fills @out. */
-static inline uint32_t work_gather(const struct vi *vi, const struct work *work, struct pieces *out)
+/* Checks what all descriptors have in common and fills @out, which starts empty. */
+ALWAYS_INLINE uint32_t work_gather(const struct vi *vi, const struct work *work, struct pieces *out)
 {
-    out->len = 0;
-    out->count = 0;
-    out->region = NULL;
-    out->scattered = false;
     if (!work->home)
         return VIP_STATUS_PROTECTION_ERROR;
     const VIP_CONTROL_SEGMENT *control = &work->desc->CS;
@@ -81,14 +77,14 @@ static inline uint32_t work_gather(const struct vi *vi, const struct work *work,
     return 0;
 }
 
-static inline uint32_t work_check_recv(const struct vi *vi, const struct work *work, struct pieces *out)
+ALWAYS_INLINE uint32_t work_check_recv(const struct vi *vi, const struct work *work, struct pieces *out)
 {
     if (work->home && (work->desc->CS.Control & VIP_CONTROL_OP_MASK) != VIP_CONTROL_OP_SENDRECV)
         return VIP_STATUS_FORMAT_ERROR;
     return work_gather(vi, work, out);
 }
 
-static inline uint32_t work_check_send(const struct vi *vi, const struct work *work, struct pieces *out)
+ALWAYS_INLINE uint32_t work_check_send(const struct vi *vi, const struct work *work, struct pieces *out)
 {
     if (!work->home)
         return VIP_STATUS_PROTECTION_ERROR;
@@ -103,6 +99,30 @@ static inline uint32_t work_check_send(const struct vi *vi, const struct work *w
     if (fault)
         return fault;
     return out->len != desc->CS.Length || out->len > vi->attributes.MaxTransferSize ? VIP_STATUS_LENGTH_ERROR : 0;
+}
+
+ALWAYS_INLINE bool work_done(const struct work *work)
+{
+    return work->status & VIP_STATUS_DONE;
+}
+
+/* Notes which regions the engine may touch for @work, so that deregistering any other is quick. */
+ALWAYS_INLINE void hold_data(struct nic *nic, struct work *work, const struct pieces *pieces)
+{
+    work->data = pieces->region;
+    work->scattered = pieces->scattered;
+    nic->scattered += work->scattered;
+    if (work->data)
+        work->data->posted++;
+}
+
+ALWAYS_INLINE void drop_data(struct nic *nic, struct work *work)
+{
+    nic->scattered -= work->scattered;
+    if (work->data)
+        work->data->posted--;
+    work->data = NULL;
+    work->scattered = false;
 }
 
 #endif

@@ -78,6 +78,15 @@ VIP_RETURN VipDestroyPtag(VIP_NIC_HANDLE NicHandle, VIP_PROTECTION_HANDLE Ptag)
     return nic_leave(nic, VIP_SUCCESS);
 }
 
+struct region *region_look_up(struct nic *nic, uint32_t key)
+{
+    struct region *region;
+    HASH_FIND(hh, nic->regions, &key, sizeof(key), region);
+    if (region)
+        nic->recent[key % RECENT_REGIONS] = region;
+    return region;
+}
+
 static void region_free(struct region *region)
 {
     vd_mr_deregister(region->mr);
@@ -161,6 +170,7 @@ VIP_RETURN VipDeregisterMem(VIP_NIC_HANDLE NicHandle, VIP_PVOID VirtualAddress, 
     if (in_use)
         recheck_all(nic);
     HASH_DEL(nic->regions, region);
+    nic->recent[region->key % RECENT_REGIONS] = NULL;
     region_free(region);
     return nic_leave(nic, VIP_SUCCESS);
 }

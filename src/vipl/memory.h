@@ -5,8 +5,6 @@
 
 #include "nic.h"
 
-/* Every key is 32 bits, and either random or a serial number: it is its own hash. */
-#define HASH_FUNCTION(key, len, hash) ((hash) = *(const uint32_t *)(key))
 #include <uthash.h>
 
 struct ptag {
@@ -52,11 +50,13 @@ static inline bool region_covers(const struct region *region, uintptr_t start, s
     return offset <= region->len && len <= region->len - offset;
 }
 
-static inline struct region *region_find(const struct nic *nic, uint32_t key)
+/* Searches the table, and remembers the region in `recent`. */
+struct region *region_look_up(struct nic *nic, uint32_t key);
+
+static inline struct region *region_find(struct nic *nic, uint32_t key)
 {
-    struct region *region;
-    HASH_FIND(hh, nic->regions, &key, sizeof(key), region);
-    return region;
+    struct region *region = nic->recent[key % RECENT_REGIONS];
+    return region && region->key == key ? region : region_look_up(nic, key);
 }
 
 #endif

@@ -15,6 +15,9 @@
 #include <stdbool.h>
 #include <sys/queue.h>
 
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+#define NOINLINE __attribute__((noinline))
+
 #define HOST_LEN 6 /* an IPv4 address and the port of its directory, in network order */
 
 /* Limits, for each NIC handle. */
@@ -93,8 +96,10 @@ void waiters_dismiss(struct nic *nic, struct waiters *on);
 /* Dismisses every waiter of @nic and returns once they have left. */
 void nic_dismiss_waiters(struct nic *nic);
 
-/* Takes in what has happened, without blocking. */
-void nic_progress(struct nic *nic);
+#define BATCH 32
+
+/* Takes in @count completions and, if that is a whole batch, those behind them. */
+void nic_take_in(struct nic *nic, struct vd_completion batch[BATCH], int count);
 
 /* ---- Handlers (handlers.c) ---- */
 
@@ -141,16 +146,19 @@ void log_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* ---- The NIC (nic.c, address.c) ---- */
 
+#define RECENT_REGIONS 256
+
 struct nic {
     struct handle handle;
     struct vd_worker *worker;
     bool closing, exiting;
 
-    struct region *regions; /* by key */
-    struct ptag *ptags;     /* by number */
-    uint64_t domain;        /* of its regions, whose low 32 bits are the tag's number */
-    unsigned scattered;     /* incomplete descriptors with data in several regions */
-    unsigned receives;      /* incomplete */
+    struct region *regions;                /* by key */
+    struct region *recent[RECENT_REGIONS]; /* by the key's low bits, or NULL: a third of the loads of the table */
+    struct ptag *ptags;                    /* by number */
+    uint64_t domain;                       /* of its regions, whose low 32 bits are the tag's number */
+    unsigned scattered;                    /* incomplete descriptors with data in several regions */
+    unsigned receives;                     /* incomplete */
     struct work *spare_work;
 
     struct handles objects[KIND_COUNT];
@@ -217,6 +225,15 @@ static inline struct nic *nic_enter(const void *handle, enum kind kind)
 static inline bool nic_owns(const struct nic *nic, const void *handle, enum kind kind)
 {
     return handle_is(handle, kind) && ((const struct handle *)handle)->nic == nic;
+}
+
+/* Takes in what has happened, without blocking. */
+static inline void nic_progress(struct nic *nic)
+{
+    struct vd_completion batch[BATCH];
+    const int count = vd_poll(nic->worker, batch, BATCH);
+    if (count > 0)
+        nic_take_in(nic, batch, count);
 }
 
 /* Finds the host address of the device @name. */

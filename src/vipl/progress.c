@@ -8,7 +8,6 @@
 #include <limits.h>
 #include <time.h>
 
-#define BATCH 32
 #define MAX_BATCHES 4096 /* in one call, so that a flood cannot keep it for ever */
 #define FOLLOWER_SPIN_NS 20000
 #define NS_PER_MS 1000000
@@ -33,27 +32,27 @@ uint64_t deadline_after(VIP_ULONG timeout_ms)
     return timeout_ms >= VIP_INFINITE ? NEVER : now_ns() + (uint64_t)timeout_ms * NS_PER_MS;
 }
 
-static void take_in(struct nic *nic, const struct vd_completion *batch, int count)
+static inline void dispatch(struct nic *nic, const struct vd_completion *batch, int count)
 {
     for (int i = 0; i < count && !nic->closing; i++) {
         if (batch[i].op == VD_OP_FLUSH) {
             nic->flushes--;
             wake(nic, &nic->flushed);
         } else if (batch[i].op < VD_OP_REQUEST) {
-            queue_complete(&batch[i]);
+            queue_complete(nic, &batch[i]);
         } else {
             connection_news(nic, &batch[i]);
         }
     }
 }
 
-void nic_progress(struct nic *nic)
+void nic_take_in(struct nic *nic, struct vd_completion batch[BATCH], int count)
 {
-    struct vd_completion batch[BATCH];
-    int count = BATCH;
-    for (int round = 0; count == BATCH && round < MAX_BATCHES; round++) {
+    for (int round = 1;; round++) {
+        dispatch(nic, batch, count);
+        if (count < BATCH || round == MAX_BATCHES)
+            return;
         count = vd_poll(nic->worker, batch, BATCH);
-        take_in(nic, batch, count);
     }
 }
 
@@ -107,9 +106,7 @@ static void lead(struct nic *nic, struct waiter *self, uint64_t left_ns)
     nic->leader = self;
     const int count = vd_wait(nic->worker, batch, BATCH, left_ms > INT_MAX ? INT_MAX : (int)left_ms);
     nic->leader = NULL;
-    take_in(nic, batch, count);
-    if (count == BATCH)
-        nic_progress(nic);
+    nic_take_in(nic, batch, count);
 }
 
 /* A leader that waits for something rare is asleep, and waking it and then us would cost far more than a message. */

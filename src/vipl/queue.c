@@ -4,32 +4,9 @@
 
 #include <errno.h>
 
-static bool work_done(const struct work *work)
-{
-    return work->status & VIP_STATUS_DONE;
-}
-
 /* ---- Publishing and dequeuing ---- */
 
-static void hold_data(struct nic *nic, struct work *work, const struct pieces *pieces)
-{
-    work->data = pieces->region;
-    work->scattered = pieces->scattered;
-    nic->scattered += work->scattered;
-    if (work->data)
-        work->data->posted++;
-}
-
-static void drop_data(struct nic *nic, struct work *work)
-{
-    nic->scattered -= work->scattered;
-    if (work->data)
-        work->data->posted--;
-    work->data = NULL;
-    work->scattered = false;
-}
-
-static void write_status(struct vi *vi, struct work *work, bool is_recv)
+ALWAYS_INLINE void write_status(struct vi *vi, struct work *work, bool is_recv)
 {
     if (!work->home) {
         work->status |= VIP_STATUS_PROTECTION_ERROR;
@@ -45,7 +22,7 @@ static void write_status(struct vi *vi, struct work *work, bool is_recv)
     __atomic_store_n(&control->Status, work->status, __ATOMIC_RELEASE); /* programs spin on it */
 }
 
-static inline VIP_RETURN dequeue(struct queue *queue, VIP_DESCRIPTOR **out)
+ALWAYS_INLINE VIP_RETURN dequeue(struct nic *nic, struct queue *queue, VIP_DESCRIPTOR **out)
 {
     struct work *work = queue->head;
     *out = NULL;
@@ -53,7 +30,6 @@ static inline VIP_RETURN dequeue(struct queue *queue, VIP_DESCRIPTOR **out)
         return VIP_DESCRIPTOR_ERROR;
     if (work == queue->unpublished)
         return VIP_NOT_DONE;
-    struct nic *nic = queue->vi->handle.nic;
     queue->head = work->next;
     queue->count--;
     work->next = nic->spare_work;
@@ -62,22 +38,21 @@ static inline VIP_RETURN dequeue(struct queue *queue, VIP_DESCRIPTOR **out)
     return work->status & VIP_STATUS_ERROR_MASK ? VIP_DESCRIPTOR_ERROR : VIP_SUCCESS;
 }
 
-static void notify(struct queue *queue)
+static void notify(struct nic *nic, struct queue *queue)
 {
     while (!STAILQ_EMPTY(&queue->asked) && queue->head != queue->unpublished) {
         VIP_DESCRIPTOR *desc;
-        dequeue(queue, &desc);
-        notice_fire(queue->vi->handle.nic, &queue->asked, queue->vi, desc, queue->is_recv);
+        dequeue(nic, queue, &desc);
+        notice_fire(nic, &queue->asked, queue->vi, desc, queue->is_recv);
     }
 }
 
-static inline void publish(struct queue *queue)
+ALWAYS_INLINE void publish(struct nic *nic, struct queue *queue)
 {
     struct work *work = queue->unpublished;
     if (!work || !work_done(work))
         return;
     struct vi *vi = queue->vi;
-    struct nic *nic = vi->handle.nic;
     do {
         write_status(vi, work, queue->is_recv);
         nic->receives -= queue->is_recv;
@@ -87,13 +62,14 @@ static inline void publish(struct queue *queue)
     } while (work && work_done(work));
     queue->unpublished = work;
     if (!STAILQ_EMPTY(&queue->asked))
-        notify(queue);
+        notify(nic, queue);
     wake(nic, &queue->waiters);
 }
 
 /* ---- Issuing ---- */
 
-static int submit(const struct vi *vi, struct work *work, const struct pieces *pieces, uint32_t flags)
+ALWAYS_INLINE int submit(const struct vi *vi, const struct work *work, const struct pieces *pieces, uint32_t flags,
+                         void *context)
 {
     const VIP_CONTROL_SEGMENT *control = &work->desc->CS;
     const bool is_read = (work->status & VIP_STATUS_OP_MASK) == VIP_STATUS_OP_RDMA_READ;
@@ -103,7 +79,7 @@ static int submit(const struct vi *vi, struct work *work, const struct pieces *p
         const struct vd_send_args args = {.iov = pieces->iov,
                                           .iov_count = pieces->count,
                                           .flags = flags,
-                                          .context = work,
+                                          .context = context,
                                           .imm = control->ImmediateData};
         return vd_sendmsg(vi->conn, &args);
     }
@@ -111,11 +87,24 @@ static int submit(const struct vi *vi, struct work *work, const struct pieces *p
     const struct vd_rma_args args = {.iov = pieces->iov,
                                      .iov_count = pieces->count,
                                      .flags = flags,
-                                     .context = work,
+                                     .context = context,
                                      .remote_addr = (uintptr_t)remote->Data.Address,
                                      .imm = control->ImmediateData,
                                      .key = remote->Handle};
     return is_read ? vd_getmsg(vi->conn, &args) : vd_putmsg(vi->conn, &args);
+}
+
+/* What is complete once it has left needs no completion from the engine, and so no progress call to fetch one. */
+ALWAYS_INLINE bool send_at_once(const struct vi *vi, const struct work *work)
+{
+    const VIP_CONTROL_SEGMENT *control = &work->desc->CS;
+    if (vi->state != VIP_STATE_CONNECTED || vi->send.unissued || control->Length > VD_INJECT_MAX ||
+        (control->Control & (VIP_CONTROL_QFENCE | VIP_CONTROL_OP_RDMAREAD)) ||
+        vi->attributes.ReliabilityLevel == VIP_SERVICE_RELIABLE_RECEPTION)
+        return false;
+    struct iovec iov[MAX_SEGMENTS];
+    struct pieces pieces = {.iov = iov};
+    return work_check_send(vi, work, &pieces) == 0 && submit(vi, work, &pieces, VD_INJECT, NULL) == 0;
 }
 
 /* Gives @work an error of our own finding. Returns false if it must wait for its turn. */
@@ -131,21 +120,14 @@ static bool fail_send(struct vi *vi, struct work *work, uint32_t fault)
 }
 
 /* Returns false if @work must wait, for VD_OP_READY or for the news that the connection has ended. */
-static inline bool issue_send(struct vi *vi, struct work *work)
+static bool issue_send(struct vi *vi, struct work *work)
 {
-    struct pieces pieces;
+    struct iovec iov[MAX_SEGMENTS];
+    struct pieces pieces = {.iov = iov};
     const uint32_t fault = work_check_send(vi, work, &pieces);
     if (fault)
         return fail_send(vi, work, fault);
-
-    /* What is complete once it has left needs no completion from the engine, and so no progress call to fetch it. */
-    const uint32_t fence = work->desc->CS.Control & VIP_CONTROL_QFENCE ? VD_FENCE : 0;
-    if (pieces.len <= VD_INJECT_MAX && !fence && vi->attributes.ReliabilityLevel != VIP_SERVICE_RELIABLE_RECEPTION &&
-        (work->status & VIP_STATUS_OP_MASK) != VIP_STATUS_OP_RDMA_READ && submit(vi, work, &pieces, VD_INJECT) == 0) {
-        work->status |= VIP_STATUS_DONE;
-        return true;
-    }
-    const int status = submit(vi, work, &pieces, fence);
+    const int status = submit(vi, work, &pieces, work->desc->CS.Control & VIP_CONTROL_QFENCE ? VD_FENCE : 0, work);
     if (status != 0)
         return status == -ENOMEM && fail_send(vi, work, VIP_STATUS_TRANSPORT_ERROR);
     hold_data(vi->handle.nic, work, &pieces);
@@ -153,16 +135,17 @@ static inline bool issue_send(struct vi *vi, struct work *work)
     return true;
 }
 
-static inline bool issue_recv(struct vi *vi, struct work *work)
+/* @context is where @work will be. */
+ALWAYS_INLINE bool issue_recv(struct nic *nic, struct vi *vi, struct work *work, struct work *context)
 {
-    struct nic *nic = vi->handle.nic;
-    struct pieces pieces;
+    struct iovec iov[MAX_SEGMENTS];
+    struct pieces pieces = {.iov = iov};
     /* A bad receive keeps its place, and fails the message that comes to it. */
     work->fault = (uint16_t)work_check_recv(vi, work, &pieces);
     const struct vd_recv_args args = {.iov = pieces.iov,
                                       .iov_count = work->fault ? 0 : pieces.count,
                                       .flags = work->fault ? VD_REFUSE : 0,
-                                      .context = work,
+                                      .context = context,
                                       .source = vi->source};
     const int status = vd_recvmsg(nic->worker, &args);
     if (status != 0) {
@@ -176,44 +159,42 @@ static inline bool issue_recv(struct vi *vi, struct work *work)
     return true;
 }
 
-static void flush(struct queue *queue)
+static void flush(struct nic *nic, struct queue *queue)
 {
     for (struct work *work = queue->unissued; work; work = work->next)
         if (!work_done(work))
             work->status |= VIP_STATUS_DONE | VIP_STATUS_DESC_FLUSHED_ERROR;
     queue->unissued = NULL;
-    publish(queue);
+    publish(nic, queue);
 }
 
-static void advance_sends(struct vi *vi)
+static void issue_sends(struct nic *nic, struct vi *vi)
 {
     struct queue *queue = &vi->send;
-    publish(queue);
     while (queue->unissued && vi->state == VIP_STATE_CONNECTED && issue_send(vi, queue->unissued)) {
         queue->unissued = queue->unissued->next;
-        publish(queue);
+        publish(nic, queue);
     }
 }
 
-static void advance_receives(struct vi *vi)
+static void issue_receives(struct nic *nic, struct vi *vi)
 {
     struct queue *queue = &vi->recv;
-    publish(queue);
-    while (queue->unissued && vi->conn && issue_recv(vi, queue->unissued))
+    while (queue->unissued && vi->conn && issue_recv(nic, vi, queue->unissued, queue->unissued))
         queue->unissued = queue->unissued->next;
 }
 
-void queue_advance(struct queue *queue)
+void queues_advance(struct vi *vi)
 {
-    struct vi *vi = queue->vi;
-    if (queue->is_recv)
-        advance_receives(vi);
-    else
-        advance_sends(vi);
+    struct nic *nic = vi->handle.nic;
+    publish(nic, &vi->send);
+    publish(nic, &vi->recv);
+    issue_sends(nic, vi);
+    issue_receives(nic, vi);
     if (vi->state != VIP_STATE_CONNECTED)
-        flush(&vi->send);
+        flush(nic, &vi->send);
     if (vi->state == VIP_STATE_ERROR)
-        flush(&vi->recv);
+        flush(nic, &vi->recv);
 }
 
 /* ---- Completing ---- */
@@ -241,7 +222,7 @@ static uint32_t flush_errors(int status)
     return VIP_STATUS_DESC_FLUSHED_ERROR | (link_failed ? VIP_STATUS_TRANSPORT_ERROR : 0);
 }
 
-static void complete_in_error(struct vi *vi, struct work *work, const struct vd_completion *completion)
+static NOINLINE void complete_in_error(struct vi *vi, struct work *work, const struct vd_completion *completion)
 {
     const int status = completion->status;
     /* A refusal that ends the link also fails the receives that no message had matched. */
@@ -252,7 +233,7 @@ static void complete_in_error(struct vi *vi, struct work *work, const struct vd_
         vi_break(vi);
 }
 
-void queue_complete(const struct vd_completion *completion)
+void queue_complete(struct nic *nic, const struct vd_completion *completion)
 {
     struct work *work = completion->context;
     struct queue *queue = work->queue;
@@ -263,7 +244,7 @@ void queue_complete(const struct vd_completion *completion)
         vi_advance(vi);
         return;
     }
-    drop_data(vi->handle.nic, work);
+    drop_data(nic, work);
     if (queue->is_recv) {
         work->len = (uint32_t)completion->len;
         work->imm = (uint32_t)completion->imm;
@@ -275,67 +256,10 @@ void queue_complete(const struct vd_completion *completion)
     else
         complete_in_error(vi, work, completion);
 
-    if (vi->state == VIP_STATE_CONNECTED)
-        queue_advance(queue);
+    if (vi->state == VIP_STATE_CONNECTED && !queue->unissued)
+        publish(nic, queue);
     else
         vi_advance(vi);
-}
-
-/* ---- Losing memory while posted ---- */
-
-/* Lets go of what @work may no longer touch. Returns whether there was any. */
-static bool work_recheck(struct vi *vi, struct work *work)
-{
-    bool lost = work->data && !region_admits(work->data, vi->ptag);
-    if (work->home && !region_admits(work->home, vi->ptag)) {
-        work->home->posted--;
-        work->home = NULL;
-        lost = true;
-    }
-    struct pieces pieces;
-    lost = lost || (work->scattered && work_gather(vi, work, &pieces) != 0);
-    if (lost)
-        drop_data(vi->handle.nic, work);
-    return lost;
-}
-
-/* Takes back the receives from @first on, to issue them again. Returns false if a message has begun to fill it. */
-static bool recall(struct vi *vi, struct work *first)
-{
-    struct nic *nic = vi->handle.nic;
-    for (struct work *work = first; work != vi->recv.unissued; work = work->next) {
-        /* Messages take receives in order, so only the first can fail. */
-        if (vd_cancel(nic->worker, work) != 0)
-            return false;
-        work->recalls++;
-        drop_data(nic, work);
-    }
-    vi->recv.unissued = first;
-    return true;
-}
-
-/* Returns the first work that the engine has and that has lost memory, or NULL. */
-static struct work *queue_recheck(struct queue *queue)
-{
-    struct work *first = NULL;
-    bool issued = true;
-    for (struct work *work = queue->unpublished; work; work = work->next) {
-        issued = issued && work != queue->unissued;
-        if (work_recheck(queue->vi, work) && issued && !work_done(work) && !first)
-            first = work;
-    }
-    return first;
-}
-
-void queues_recheck(struct vi *vi)
-{
-    const struct work *send = queue_recheck(&vi->send);
-    struct work *recv = queue_recheck(&vi->recv);
-    if (send || (recv && !(vi->conn && recall(vi, recv)))) {
-        vi_break(vi);
-        vi_abort(vi);
-    }
-    vi_advance(vi);
 }
 
 void queue_release(struct queue *queue)
@@ -359,7 +283,7 @@ static struct queue *queue_of(struct vi *vi, bool is_recv)
     return is_recv ? &vi->recv : &vi->send;
 }
 
-static void refuse_post(struct queue *queue, VIP_ERROR_CODE code, VIP_DESCRIPTOR *desc)
+static NOINLINE void refuse_post(struct queue *queue, VIP_ERROR_CODE code, VIP_DESCRIPTOR *desc)
 {
     struct vi *vi = queue->vi;
     vi_raise(vi, code, desc, queue->is_recv ? VIP_STATUS_OP_RECEIVE : VIP_STATUS_OP_SEND);
@@ -368,8 +292,14 @@ static void refuse_post(struct queue *queue, VIP_ERROR_CODE code, VIP_DESCRIPTOR
     vi_advance(vi);
 }
 
-static inline void enqueue(struct queue *queue, struct work *work)
+/* Moves @draft into the spare work that the caller has made sure of, at the end of @queue. */
+ALWAYS_INLINE struct work *enqueue(struct nic *nic, struct queue *queue, struct work draft)
 {
+    struct work *work = nic->spare_work;
+    nic->spare_work = work->next;
+    *work = draft;
+    __atomic_store_n(&draft.desc->CS.Status, 0, __ATOMIC_RELAXED);
+    draft.home->posted++;
     if (queue->head)
         queue->tail->next = work;
     else
@@ -378,11 +308,50 @@ static inline void enqueue(struct queue *queue, struct work *work)
     queue->count++;
     if (!queue->unpublished)
         queue->unpublished = work;
-    if (!queue->unissued)
-        queue->unissued = work;
+    return work;
 }
 
-static inline VIP_RETURN post(struct vi *vi, bool is_recv, VIP_DESCRIPTOR *desc, VIP_MEM_HANDLE key)
+ALWAYS_INLINE void post_send(struct nic *nic, struct vi *vi, struct work draft)
+{
+    /* The message leaves first, and the books are kept while it travels. */
+    if (send_at_once(vi, &draft)) {
+        draft.status |= VIP_STATUS_DONE;
+        enqueue(nic, &vi->send, draft);
+        publish(nic, &vi->send);
+        return;
+    }
+    struct work *work = enqueue(nic, &vi->send, draft);
+    if (!vi->send.unissued) { /* or else it waits with those before it */
+        vi->send.unissued = work;
+        queues_advance(vi);
+    }
+}
+
+ALWAYS_INLINE void post_recv(struct nic *nic, struct vi *vi, struct work draft)
+{
+    const bool issued = !vi->recv.unissued && vi->conn && issue_recv(nic, vi, &draft, nic->spare_work);
+    struct work *work = enqueue(nic, &vi->recv, draft);
+    nic->receives++;
+    if (!issued && !vi->recv.unissued) {
+        vi->recv.unissued = work;
+        queues_advance(vi);
+    }
+}
+
+ALWAYS_INLINE void post_draft(struct nic *nic, struct vi *vi, bool is_recv, struct work draft)
+{
+    if (is_recv)
+        post_recv(nic, vi, draft);
+    else
+        post_send(nic, vi, draft);
+}
+
+static NOINLINE void post_any(struct nic *nic, struct vi *vi, const struct work *draft)
+{
+    post_draft(nic, vi, draft->queue->is_recv, *draft);
+}
+
+ALWAYS_INLINE VIP_RETURN post(struct vi *vi, bool is_recv, VIP_DESCRIPTOR *desc, VIP_MEM_HANDLE key)
 {
     struct nic *nic = desc ? nic_enter(vi, KIND_VI) : NULL;
     if (!nic)
@@ -394,23 +363,23 @@ static inline VIP_RETURN post(struct vi *vi, bool is_recv, VIP_DESCRIPTOR *desc,
         refuse_post(queue, home ? VIP_ERROR_VI_OVERRUN : VIP_ERROR_POST_DESC, desc);
         return nic_leave(nic, VIP_SUCCESS);
     }
-    struct work *work = nic->spare_work;
-    if (work)
-        nic->spare_work = work->next;
-    else
-        work = malloc(sizeof(*work));
-    if (!work)
+    if (!nic->spare_work)
+        nic->spare_work = calloc(1, sizeof(struct work));
+    if (!nic->spare_work)
         return nic_leave(nic, VIP_ERROR_RESOURCE);
 
     const uint32_t op = is_recv ? VIP_STATUS_OP_RECEIVE : desc_send_op(desc);
-    *work = (struct work){.queue = queue, .desc = desc, .home = home, .status = op, .segments = segments};
-    __atomic_store_n(&desc->CS.Status, 0, __ATOMIC_RELAXED);
-    home->posted++;
-    nic->receives += is_recv;
-    enqueue(queue, work);
-    /* Behind a send that is waiting, this one would only wait too. */
-    if (is_recv || queue->unissued == work)
-        queue_advance(queue);
+    /* One segment of a plain message is the usual case, and gets a copy of the code with those two facts known. */
+    if (segments == 1 && (is_recv || op == VIP_STATUS_OP_SEND))
+        post_draft(nic, vi, is_recv,
+                   (struct work){.queue = queue,
+                                 .desc = desc,
+                                 .home = home,
+                                 .status = is_recv ? op : VIP_STATUS_OP_SEND,
+                                 .segments = 1});
+    else
+        post_any(nic, vi,
+                 &(struct work){.queue = queue, .desc = desc, .home = home, .status = op, .segments = segments});
     return nic_leave(nic, VIP_SUCCESS);
 }
 
@@ -424,14 +393,14 @@ VIP_RETURN VipPostRecv(VIP_VI_HANDLE ViHandle, VIP_DESCRIPTOR *DescriptorPtr, VI
     return post(ViHandle, true, DescriptorPtr, MemoryHandle);
 }
 
-static inline VIP_RETURN poll_queue(struct nic *nic, struct queue *queue, VIP_DESCRIPTOR **out)
+ALWAYS_INLINE VIP_RETURN poll_queue(struct nic *nic, struct queue *queue, VIP_DESCRIPTOR **out)
 {
     if (queue->head && queue->head == queue->unpublished)
         nic_progress(nic);
-    return dequeue(queue, out);
+    return dequeue(nic, queue, out);
 }
 
-static inline VIP_RETURN done(struct vi *vi, bool is_recv, VIP_DESCRIPTOR **out)
+ALWAYS_INLINE VIP_RETURN done(struct vi *vi, bool is_recv, VIP_DESCRIPTOR **out)
 {
     struct nic *nic = out ? nic_enter(vi, KIND_VI) : NULL;
     return nic ? nic_leave(nic, poll_queue(nic, queue_of(vi, is_recv), out)) : VIP_INVALID_PARAMETER;
@@ -460,7 +429,7 @@ static VIP_RETURN wait_done(struct vi *vi, bool is_recv, VIP_ULONG timeout, VIP_
     while (result == VIP_NOT_DONE) {
         result = nic_wait(nic, &queue->waiters, deadline);
         if (result == VIP_SUCCESS)
-            result = dequeue(queue, out);
+            result = dequeue(nic, queue, out);
     }
     return nic_leave(nic, result);
 }
@@ -484,7 +453,7 @@ static VIP_RETURN ask_notice(struct vi *vi, bool is_recv, const struct notice *n
     if (queue->cq || !queue->head)
         return nic_leave(nic, queue->cq ? VIP_ERROR_RESOURCE : VIP_DESCRIPTOR_ERROR);
     const VIP_RETURN result = notice_ask(nic, &queue->asked, notice);
-    notify(queue);
+    notify(nic, queue);
     return nic_leave(nic, result);
 }
 

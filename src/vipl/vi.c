@@ -48,8 +48,7 @@ void vi_advance(struct vi *vi)
     const bool settled = leaving && !vi->conn && vi->in_engine == 0;
     if (settled) /* a connect that failed hands its receives back unused */
         vi->recv.unissued = vi->recv.unpublished;
-    queue_advance(&vi->send);
-    queue_advance(&vi->recv);
+    queues_advance(vi);
     if (!settled)
         return;
     if (vi->session)

@@ -5,7 +5,7 @@
 
 #include "memory.h"
 
-/* ---- Work queues (queue.c) ---- */
+/* ---- Work queues (queue.c, recheck.c) ---- */
 
 /* A posted descriptor. The descriptor itself has no room for this, and may be deregistered while posted. */
 struct work {
@@ -39,11 +39,11 @@ struct queue {
     struct notices asked;
 };
 
-/* Moves @queue on as far as the state of its VI allows. */
-void queue_advance(struct queue *queue);
+/* Moves both queues on as far as the state of @vi allows. */
+void queues_advance(struct vi *vi);
 
 /* Takes in the completion of a send, receive, put or get. */
-void queue_complete(const struct vd_completion *completion);
+void queue_complete(struct nic *nic, const struct vd_completion *completion);
 
 /* Makes sure that no descriptor of @vi touches memory that it has just lost the right to. */
 void queues_recheck(struct vi *vi);
