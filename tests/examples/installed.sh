@@ -1,0 +1,15 @@
+#!/bin/bash
+# SPDX-License-Identifier: BSD-2-Clause
+# The examples build against an installation alone, as their README says, and work.
+. "$(dirname "$0")/../package/common.sh"
+
+cmake --install "$build" --prefix "$work/prefix" >/dev/null
+export PKG_CONFIG_PATH=$work/prefix/lib/pkgconfig LD_LIBRARY_PATH=$work/prefix/lib
+cp "$source_dir"/examples/*.c .
+for source in *.c; do
+    library=viaduct
+    [[ $source != vipl_* ]] || library=vipl
+    read -ra flags < <(pkg-config --cflags --libs $library)
+    cc -O2 -Wall -Wextra -Werror -o "${source%.c}" "$source" "${flags[@]}"
+done
+"$source_dir/tests/examples/run.sh" "$work"
