@@ -103,15 +103,14 @@ VIP_RETURN VipCloseNic(VIP_NIC_HANDLE NicHandle)
     return VIP_SUCCESS;
 }
 
-/* A send that has completed may still be in a socket's buffer, which the kernel drops if we exit with input unread. */
+/* A send that has completed may still be with the engine, or in a socket that the kernel would reset at our exit. */
 static void flush_for_exit(struct nic *nic)
 {
     nic_lock(nic);
     nic->exiting = true;
     for (struct handle *handle = LIST_FIRST(&nic->objects[KIND_VI]); handle; handle = LIST_NEXT(handle, link)) {
         const struct vi *vi = (struct vi *)handle;
-        struct vd_conn_info info = {.size = sizeof(info)};
-        if (vi->state == VIP_STATE_CONNECTED && vd_conn_query(vi->conn, &info) == 0 && info.link != VD_LINK_SHM)
+        if (vi->state == VIP_STATE_CONNECTED)
             nic->flushes += vd_flush(vi->conn, NULL) == 0;
     }
     const uint64_t deadline = deadline_after(EXIT_PATIENCE_MS);
