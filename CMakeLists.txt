@@ -21,6 +21,8 @@ add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes $<$<BOOL:${VIADUC
 if(VIADUCT_SANITIZE)
     add_compile_options(-fsanitize=${VIADUCT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
     add_link_options(-fsanitize=${VIADUCT_SANITIZE})
+    # The fences order memory that is shared with other processes, which ThreadSanitizer does not follow anyway.
+    add_compile_options($<$<C_COMPILER_ID:GNU>:-Wno-tsan>)
 endif()
 
 if(PROJECT_IS_TOP_LEVEL)
