@@ -5,11 +5,11 @@
 #include <malloc.h>
 #include <sys/resource.h>
 
-#define FLOOD_COUNT 1000000
+#define FLOOD_COUNT afford(1000000, 200000)
 #define FLOOD_LEN KIB
 #define SHIFTS 4093 /* message i is the pattern from offset i % SHIFTS */
 #define WINDOW 128
-#define CYCLES 10000
+#define CYCLES afford(10000, 1000)
 #define DESCRIPTOR_LIMIT 64
 #define CROWD 100
 
@@ -20,7 +20,7 @@ static void flood(struct side *s, void *flags)
     size_t completed = 0;
     pattern_fill(data, sizeof(data), 1);
     side_barrier(s);
-    for (size_t sent = 0; sent < FLOOD_COUNT;) {
+    for (size_t sent = 0, count = FLOOD_COUNT; sent < count;) {
         const struct iovec piece = {data + sent % SHIFTS, FLOOD_LEN};
         const struct vd_send_args args = {&piece, 1, *(uint32_t *)flags | VD_IMM, .tag = sent, .imm = sent};
         const int result = vd_sendmsg(s->conn, &args);
@@ -36,7 +36,7 @@ static void flood(struct side *s, void *flags)
         for (; s->first < s->end; completed++)
             side_expect(s, VD_OP_SEND, 0);
     }
-    for (; completed < FLOOD_COUNT; completed++)
+    for (size_t left = FLOOD_COUNT - completed; left > 0; left--)
         side_expect(s, VD_OP_SEND, 0);
 }
 
@@ -48,7 +48,7 @@ static void be_flooded(struct side *s, void *flags)
     side_barrier(s);
     side_hear(s, &held, sizeof(held));
     size_t most = resident_bytes();
-    for (size_t n = 0; n < FLOOD_COUNT + WINDOW; n++) {
+    for (size_t n = 0, count = FLOOD_COUNT; n < count + WINDOW; n++) {
         if (n >= WINDOW) {
             const struct vd_completion done = side_expect(s, VD_OP_RECV, 0);
             assert_that(done.imm == n - WINDOW && done.len == FLOOD_LEN);
@@ -56,7 +56,7 @@ static void be_flooded(struct side *s, void *flags)
         }
         const struct iovec piece = {bufs[n % WINDOW], FLOOD_LEN};
         const struct vd_recv_args args = {&piece, 1, *(uint32_t *)flags, .ignore = UINT64_MAX};
-        if (n < FLOOD_COUNT)
+        if (n < count)
             assert_status(vd_recvmsg(s->worker, &args), 0);
     }
 #ifndef __SANITIZE_ADDRESS__ /* which keeps freed memory for a while */
@@ -115,10 +115,10 @@ static void count_cycles(struct side *s, void *unused)
     side_barrier(s);
     cycle(s, is_server, CYCLES);
     const long growth = (long)(heap_bytes() - heap);
-    figure("the %s's heap grew by %ld bytes in %d cycles", is_server ? "server" : "client", growth, CYCLES);
+    figure("the %s's heap grew by %ld bytes in %zu cycles", is_server ? "server" : "client", growth, CYCLES);
     assert_int_equal(count_descriptors(), descriptors);
     assert_int_equal(count_mappings("memfd:"), mappings);
-    assert_that(growth < 4L * CYCLES); /* less than the smallest allocation in each */
+    assert_that(growth < (long)(16 * KIB + 4 * CYCLES)); /* a pool's block, and less than any allocation in each */
 }
 
 static void ten_thousand_connect_cycles_leak_nothing(const char *address)
@@ -178,16 +178,18 @@ static void be_a_crowd(struct side *s, void *server_is_limited)
         side_progress(s, 1);
     }
     peer_tell(&s->peer, "", 1);
-    size_t failed = 0;
+    for (size_t i = 0; i < CROWD; i++)
+        side_next(s, VD_OP_CONNECT);
+    side_expect_none(s, VD_OP_CONNECT, 500);
+    size_t failed = 0; /* one that the server could not complete may fail just after its connect */
     for (size_t i = 0; i < CROWD; i++) {
-        const struct vd_completion done = side_next(s, VD_OP_CONNECT);
-        if (done.status != 0 && failed++ == 0)
-            figure("the first failed connect said: %s", describe(done.conn).error);
-        if (done.status != 0 && limited)
-            assert_status(done.status, -EMFILE);
+        const struct vd_conn_info info = describe(conns[i]);
+        if (info.status != 0 && failed++ == 0)
+            figure("the first connection to fail said: %s", info.error);
+        if (info.status != 0 && limited)
+            assert_status(info.status, -EMFILE);
     }
     assert_in_range(failed, CROWD - DESCRIPTOR_LIMIT, CROWD - 10);
-    side_expect_none(s, VD_OP_CONNECT, 500);
     peer_tell(&s->peer, "", 1);
     for (size_t i = 0; i < CROWD; i++)
         side_close(s, conns[i]);

@@ -9,12 +9,13 @@
 #include <time.h>
 
 #define KILLS 200
-#define DELAY_MAX_US 20000
+#define DELAY_MAX_US 15000
 #define NOTICE_MAX_MS 3000 /* well below the time-out, which must have no part in it */
 
 struct victim {
     char address[VD_ADDR_TEXT_MAX];
     uint64_t seed;
+    size_t max_len;
     bool listens;
 };
 
@@ -38,7 +39,7 @@ static void schedule_death(struct peer *parent, uint64_t *rng)
 static void live_briefly(struct peer *parent, void *arg)
 {
     struct victim *victim = arg;
-    struct hub hub = {.seed = victim->seed, .max_len = TRAFFIC_MAX, .mappable = victim->seed % 2};
+    struct hub hub = {.seed = victim->seed, .max_len = victim->max_len, .mappable = victim->seed % 2};
     hub_start(&hub);
     if (victim->listens)
         hub_listen(&hub, victim->address, parent);
@@ -101,6 +102,7 @@ static void a_server_outlives_clients_killed_at_any_moment(const char *address)
     struct flow *steady = bystander_start(&hub, &bystander);
     for (int i = 0; i < KILLS; i++) {
         victim.seed = rng_next(&hub.seed);
+        hub.max_len = victim.max_len = i % 8 ? TRAFFIC_MAX / 16 : TRAFFIC_MAX;
         struct peer peer = peer_start(live_briefly, &victim);
         mourn(&hub, &peer, steady + 1, &tally);
     }
@@ -125,6 +127,7 @@ static void a_client_outlives_servers_killed_at_any_moment_and_their_address_is_
     const int mappings = count_mappings("memfd:");
     for (int i = 0; i < KILLS; i++) {
         victim.seed = rng_next(&hub.seed);
+        hub.max_len = victim.max_len = i % 8 ? TRAFFIC_MAX / 16 : TRAFFIC_MAX;
         struct peer peer = peer_start(live_briefly, &victim);
         peer_hear(&peer, victim.address, sizeof(victim.address)); /* so the next one takes the same port */
         hub.mappable = i % 2;

@@ -1,4 +1,4 @@
-foreach(model wake)
+foreach(model wake credits)
     add_test(NAME model_${model} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check ${CMAKE_CURRENT_SOURCE_DIR}/${model}.pml)
     set_tests_properties(model_${model} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77)
 endforeach()

@@ -41,6 +41,9 @@ int patience_ms(void);
 /* Whether $TEST_FULL is set, which asks for the counts and sizes that take too long for every run. */
 bool full_run(void);
 
+/* Returns @count, or @few if a sanitizer slows this build down and no full run is asked for. */
+size_t afford(size_t count, size_t few);
+
 /* The monotonic clock, which all processes of a host share. */
 int64_t clock_ns(void);
 int64_t clock_ms(void);

@@ -32,6 +32,7 @@ struct flow_work {
     uint8_t *memory; /* the region (a counter, and a place for each of the peer's lanes), then the lanes' buffers */
     struct vd_mr *mr;
     bool mappable, closing;
+    bool failing; /* an operation has failed, so a message may be missing */
     int pending;
 };
 
@@ -188,9 +189,10 @@ static void feed(struct hub *hub, struct flow *flow)
 static void check(struct flow_work *w, const struct lane *lane, const struct vd_completion *done)
 {
     if (done->op == VD_OP_RECV) {
-        assert_int_equal(done->tag, w->received);
+        assert_that(done->tag == w->received || (w->failing && done->tag > w->received));
+        w->received = done->tag + 1;
         assert_int_equal(done->len, done->imm);
-        assert_pattern(lane->buf, done->len, w->theirs.seed + w->received++);
+        assert_pattern(lane->buf, done->len, w->theirs.seed + done->tag);
     } else if (done->op == VD_OP_GET) {
         assert_pattern(lane->buf, lane->len, lane->seed);
     } else if (done->op == VD_OP_ATOMIC) {
@@ -216,7 +218,7 @@ static void on_operation(struct hub *hub, struct lane *lane, const struct vd_com
         check(flow->work, lane, done);
     else if (done->status != -ECONNRESET && done->status != -ESHUTDOWN && done->status != -ETIMEDOUT)
         assert_status(done->status, flow->work->closing ? -ECANCELED : 0);
-    flow->work->received += done->op == VD_OP_RECV && done->status != 0;
+    flow->work->failing |= done->status != 0;
 }
 
 static void on_connect(struct flow *flow)

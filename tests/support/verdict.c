@@ -41,6 +41,16 @@ bool full_run(void)
     return getenv("TEST_FULL") != NULL;
 }
 
+size_t afford(size_t count, size_t few)
+{
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+    const bool slow = true;
+#else
+    const bool slow = false;
+#endif
+    return slow && !full_run() ? few : count;
+}
+
 int64_t clock_ns(void)
 {
     struct timespec now;
