@@ -211,7 +211,7 @@ static void a_client_out_of_descriptors_says_so_and_recovers(const char *address
 
 static void open_connections_work_with_no_descriptor_to_spare(const char *address)
 {
-    struct hub hub = {.seed = seed_default(), .max_len = TRAFFIC_MAX, .mappable = true, .resting = true};
+    struct hub hub = {.seed = seed_default(), .max_len = TRAFFIC_MAX, .mappable = true};
     struct peer server = peer_start(serve_traffic, (void *)address);
     struct vd_worker *worker;
     struct vd_listener *listener;
@@ -219,14 +219,13 @@ static void open_connections_work_with_no_descriptor_to_spare(const char *addres
     peer_hear(&server, hub.address, sizeof(hub.address));
     hub_start(&hub);
     struct flow *flow = hub_connect(&hub, hub.address);
-    hub_until(&hub, flow->established);
+    hub_exercise(&hub, flow, 1);
 
     int spare[DESCRIPTOR_LIMIT];
     size_t count = 0;
     limit_descriptors();
     while ((spare[count] = dup(server.fd)) >= 0)
         count++;
-    hub.resting = false;
     hub_exercise(&hub, flow, 1000);
     assert_status(vd_worker_create(NULL, &worker), -EMFILE);
     assert_status(vd_alloc(1, &block), -EMFILE);

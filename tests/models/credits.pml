@@ -8,7 +8,7 @@
  * Each WITHOUT_* macro removes one rule.
  */
 #define MESSAGES 4 /* from end 0; message i has tag i */
-#define REPLIES 1  /* from end 1 */
+#define REPLIES 2  /* from end 1 */
 #define SLOTS 4
 #define PROMISED 1 /* unmatched messages that block no later match */
 #define BATCH 2    /* credit for messages goes back for so many at once */
