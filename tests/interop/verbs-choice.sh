@@ -41,6 +41,6 @@ client() {
     fi
 }
 
-for device in rxe siw; do
+for device in ${DEVICES-rxe siw}; do
     "$LAB" run --guest "$(part server $device)" --guest "$(part client $device)"
 done

@@ -16,7 +16,7 @@ in_time() {
 clients_are_gone() { until (($(grep -cE 'does not answer|silent' /run/log) == 2)); do sleep 0.1; done; }
 
 server() {
-    serve log "rdma://$LAB_GUEST_IP:7000" --timeout 3s
+    VIADUCT_LOG=info serve log "rdma://$LAB_GUEST_IP:7000" --timeout 3s
     lab_post listening
     lab_wait pausing
     kill -STOP $!
@@ -51,6 +51,6 @@ cut() {
     lab_post cut
 }
 
-for device in rxe siw; do
+for device in ${DEVICES-rxe siw}; do
     "$LAB" run "--$device" --guest "$(part server)" --guest "$(part client)" --host "$(part cut)"
 done
