@@ -25,6 +25,8 @@ package_packages := $(deb_packages) clang git libfabric-bin
 cross_packages := $(dev_packages) gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
 arm64_packages := libisal-dev libisal2 libsodium-dev libsodium23 libjansson-dev libjansson4 libcmocka-dev libcmocka0 \
 	libseccomp-dev libseccomp2 uthash-dev
+# These need what qemu-user lacks: seccomp, TCP_INFO and other socket options, or the speed for 4 GiB.
+not_emulated := small_message_cost|iwarp_(setup|receive|pair|liveness|capture)
 
 configure = cmake -S . -G Ninja --log-level=WARNING -DVIADUCT_VERBS=$(VERBS) -DVIADUCT_FABRIC=$(FABRIC) $(CMAKE_FLAGS)
 
@@ -87,7 +89,7 @@ check-cross: need-cross ## cross-compile for aarch64 and run the unit tests unde
 	scripts/unpack-arm64 "$$ARM64_ROOT" $(arm64_packages)
 	@$(configure) -B "$(BUILD)-aarch64" --toolchain cmake/aarch64.cmake
 	@cmake --build "$(BUILD)-aarch64" -j $(JOBS) --target viaduct_command vipl unit_tests
-	ctest --test-dir "$(BUILD)-aarch64" -j $(JOBS) --output-on-failure --no-tests=error -L unit
+	ctest --test-dir "$(BUILD)-aarch64" -j $(JOBS) --output-on-failure --no-tests=error -L unit -E '$(not_emulated)'
 
 clean: ## remove all that was built
 	rm -rf "$(BUILD)" $(foreach kind,asan tsan fuzz aarch64,"$(BUILD)-$(kind)")

@@ -31,7 +31,7 @@ diff <(sed 's/@.*//' exported | sort) <(basename -a -s .3 "$prefix"/share/man/ma
     fail "the exported functions (<) and the documented ones (>) differ"
 warnings=$(cat "$prefix"/share/man/man?/* | groff -man -ww -z -Tutf8 2>&1)
 [[ -z $warnings ]] || fail "the manual has faults: $warnings"
-expect '^ +--size ' groff -man -Tascii -P-cbou "$prefix/share/man/man1/viaduct.1"
+expect '^ +-s, --size SIZE$' groff -man -Tascii -P-cbou "$prefix/share/man/man1/viaduct.1"
 
 export PKG_CONFIG_PATH=$prefix/lib/pkgconfig
 for compiler in 'cc -std=c99' 'c++ -std=c++11 -x c++'; do
