@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #define FIRST_CAPACITY 256
+#define LEAST_BATCH 16 /* for a reader of one entry at a time, the backlog is cheaper than a poll for each */
 #define LEAST_LIMIT (1 << 18) /* MPI asks for 100 entries and has far more operations under way */
 
 static bool grow(struct vf_cq *cq)
@@ -88,13 +89,14 @@ VF_INLINE bool read_directly(struct vf_cq *cq, struct vf_ep *ep, const struct vd
 VF_INLINE void read_endpoint(struct vf_cq *cq, struct vf_ep *ep, struct reader *reader)
 {
     struct vd_completion batch[VF_BATCH];
+    const int wanted = reader->max < LEAST_BATCH ? LEAST_BATCH : reader->max > VF_BATCH ? VF_BATCH : (int)reader->max;
     int count;
     do { /* a whole batch may be for the endpoint's other queue */
-        count = vf_ep_poll(ep, batch);
+        count = vf_ep_poll(ep, batch, wanted);
         for (int i = 0; i < count; i++)
             if (VF_UNLIKELY(!read_directly(cq, ep, &batch[i], reader)))
                 vf_ep_dispatch(ep, &batch[i]);
-    } while (count == VF_BATCH && reader->count == 0 && cq->count == 0);
+    } while (count == wanted && reader->count == 0 && cq->count == 0);
     vf_ep_polled(ep);
 }
 

@@ -8,7 +8,7 @@
 #include "cq.h"
 #include "peer.h"
 
-#define VF_BATCH 64  /* completions taken from a worker at once */
+#define VF_BATCH 256 /* the most completions taken from a worker at once */
 #define VF_LOT_LEN 8 /* random bytes that settle whose request stands when two cross */
 
 /* What the flags of a transmit may hold. */
@@ -35,6 +35,7 @@ struct vf_ep {
     struct vf_cntr *cntrs[VF_COUNTED_KINDS];
     uint64_t caps;
     bool enabled;
+    bool refused; /* a call has got -FI_EAGAIN since the worker was last polled */
 
     struct vf_av *av;
     struct vf_ep *prev, *next; /* those bound to `av` */
@@ -96,12 +97,13 @@ void vf_ep_progress(struct vf_ep *ep);
 void vf_ep_dispatch(struct vf_ep *ep, const struct vd_completion *done);
 void vf_ep_rearm(struct vf_ep *ep);
 
-/* Returns -FI_EAGAIN, after making progress: many callers retry without reading a queue. */
+/* Returns -FI_EAGAIN. It makes progress for a caller that retries without reading a queue. */
 ssize_t vf_ep_try_later(struct vf_ep *ep);
 
-VF_INLINE int vf_ep_poll(struct vf_ep *ep, struct vd_completion batch[VF_BATCH])
+VF_INLINE int vf_ep_poll(struct vf_ep *ep, struct vd_completion *batch, int max)
 {
-    return vd_poll(ep->worker, batch, VF_UNLIKELY(vf_cq_full(ep->tx.cq) || vf_cq_full(ep->rx.cq)) ? 0 : VF_BATCH);
+    ep->refused = false;
+    return vd_poll(ep->worker, batch, VF_UNLIKELY(vf_cq_full(ep->tx.cq) || vf_cq_full(ep->rx.cq)) ? 0 : max);
 }
 
 /* Call it after polling, which disarms the worker under any thread that sleeps on it. */

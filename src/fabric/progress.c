@@ -87,7 +87,7 @@ void vf_ep_dispatch(struct vf_ep *ep, const struct vd_completion *done)
 static void dispatch_batch(struct vf_ep *ep)
 {
     struct vd_completion batch[VF_BATCH];
-    const int count = vf_ep_poll(ep, batch);
+    const int count = vf_ep_poll(ep, batch, VF_BATCH);
     for (int i = 0; i < count; i++)
         vf_ep_dispatch(ep, &batch[i]);
 }
@@ -100,7 +100,9 @@ void vf_ep_progress(struct vf_ep *ep)
 
 ssize_t vf_ep_try_later(struct vf_ep *ep)
 {
-    vf_ep_progress(ep);
+    if (ep->refused)
+        vf_ep_progress(ep);
+    ep->refused = true;
     return -FI_EAGAIN;
 }
 
