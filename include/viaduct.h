@@ -155,6 +155,8 @@ enum vd_op {
  *   -EPERM         the listener called vd_reject(), or does not admit this user
  *   -EKEYREJECTED  the secrets differ, or only one side has one
  *   -EPROTOTYPE    the attributes differ
+ *   -EBUSY         the listener's backlog is full
+ *   -EPROTONOSUPPORT  the peer speaks another version of the protocol
  * or an error of the system, such as -EHOSTUNREACH or -EMFILE. vd_conn_query() has the cause in words.
  */
 struct vd_completion {
@@ -252,7 +254,8 @@ struct vd_listen_opts {
 /**
  * Take connection requests at @address (see vd_addr_parse()), on every link unless it names one. Port 0 picks a free
  * port. Each request arrives as VD_OP_REQUEST. A VD_LISTEN_NAMED listener of a VD_WORKER_AUTO worker also joins the
- * directory of its address, where other hosts find it. Blocks while a name is looked up.
+ * directory of its address, where other hosts find it. Blocks while a name is looked up, and for up to a second
+ * while it joins.
  * Return: 0; -EADDRINUSE; -EADDRNOTAVAIL; -EINVAL; -ENOENT; -EMFILE; -ENOMEM. vd_worker_error() says more.
  */
 int vd_listen(struct vd_worker *worker, const char *address, const struct vd_listen_opts *opts,
@@ -264,7 +267,7 @@ int vd_listener_addr(struct vd_listener *listener, void *addr, size_t *size);
 /**
  * Wait for clients that ask for @discriminator. Their VD_OP_REQUEST carries @context. With @once, the first of them
  * uses the entry up. Of equal entries the oldest matches first.
- * Return: 0; -EINVAL if @len is over VD_DISCRIMINATOR_MAX; -ENOSPC; -ENOMEM.
+ * Return: 0; -EINVAL if @len is over VD_DISCRIMINATOR_MAX; -ENOSPC with 65,536 entries; -EMFILE; -ENOMEM.
  */
 int vd_listener_add(struct vd_listener *listener, const void *discriminator, size_t len, int once, void *context);
 
@@ -349,11 +352,12 @@ struct vd_conn_opts {
 /**
  * Start to connect to @address (see vd_addr_parse()). VD_OP_CONNECT reports the outcome. Operations may be posted at
  * once; they wait for the connection. Release *@out with vd_close() in every case. Blocks while a name is looked up.
- * Return: 0; -EINVAL; -ENOENT; -ENOMEM. vd_worker_error() says more.
+ * Return: 0; -EINVAL; -ENOENT; -ENOMEM; with `peer_listener`, as vd_listener_add(). vd_worker_error() says more.
  */
 int vd_connect(struct vd_worker *worker, const char *address, const struct vd_conn_opts *opts, struct vd_conn **out);
 
-/** Like vd_connect(), to the first that answers of the packed addresses, of any kinds, in the @size bytes at @addrs. */
+/** Like vd_connect(), to the first that answers of up to 64 packed addresses, of any kinds, in the @size bytes at
+ * @addrs. */
 int vd_connect_addrs(struct vd_worker *worker, const void *addrs, size_t size, const struct vd_conn_opts *opts,
                      struct vd_conn **out);
 

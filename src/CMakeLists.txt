@@ -6,7 +6,8 @@ list(FILTER engine_sources EXCLUDE REGEX /link/verbs/)
 add_library(engine OBJECT ${engine_sources})
 target_include_directories(engine PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(engine PUBLIC HASH_NONFATAL_OOM=1)
-target_compile_options(engine PRIVATE -fno-semantic-interposition -fno-plt)
+# Pairing the stores of small structs into vector ones only lengthens the paths that a message takes.
+target_compile_options(engine PRIVATE -fno-semantic-interposition -fno-plt -fno-tree-slp-vectorize)
 target_link_libraries(engine PUBLIC PkgConfig::CORE_DEPS Threads::Threads)
 
 add_library(viaduct SHARED)

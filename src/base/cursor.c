@@ -101,3 +101,16 @@ size_t vd_cursor_take(struct vd_cursor *cursor, size_t *len, struct iovec *out, 
     }
     return count;
 }
+
+/*
+ * For longer copies the C library uses `rep movsb`, which on AMD runs at half the speed of its vector loop when the
+ * lines come from another core or the buffers are not aligned alike.
+ */
+void vd_copy_long(uint8_t *to, const uint8_t *from, size_t len)
+{
+    for (size_t done = 0; done < len; done += VD_COPY_STEP) {
+        size_t step = vd_min(VD_COPY_STEP, len - done);
+        __asm__("" : "+r"(step)); /* a compiler that knows the bound would emit `rep movsb` itself */
+        memcpy(to + done, from + done, step);
+    }
+}

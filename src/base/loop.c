@@ -16,7 +16,7 @@
  */
 #define EPOLL_INTERVAL_MIN 16
 #define EPOLL_INTERVAL_MAX 2048
-#define BUSY_ROUNDS_PER_CLOCK 16 /* rounds that found work skip most looks at the clock: someone waits for them */
+#define LOOK_INTERVAL_MAX 128
 #define IDLE_TICKS_MAX 3
 #define FREE_POLLING_COST 4 /* polling this little is cheaper than the system call that ends a doze */
 
@@ -96,7 +96,7 @@ void vd_timer_stop(struct vd_worker *worker, struct vd_timer *timer)
         vd_timers_remove(&worker->timers, timer);
 }
 
-static void fire_timers(struct vd_worker *worker)
+void vd_loop_fire_timers(struct vd_worker *worker)
 {
     const uint64_t now = worker->timers.first ? vd_now() : 0;
     for (struct vd_timer *timer; (timer = worker->timers.first) && timer->deadline <= now;) {
@@ -237,13 +237,13 @@ static bool dispatch_events(struct vd_worker *worker)
     return worked;
 }
 
-static VD_NOINLINE bool check_kernel(struct vd_worker *worker, uint64_t tick)
+static bool check_kernel(struct vd_worker *worker, uint64_t tick)
 {
     bool worked = dispatch_events(worker);
     worker->epoll_interval = worked ? EPOLL_INTERVAL_MIN : (int)vd_min(2 * worker->epoll_interval, EPOLL_INTERVAL_MAX);
     worker->epoll_credit = worker->epoll_interval;
     worker->armed = false;
-    fire_timers(worker);
+    vd_loop_fire_timers(worker);
     if (tick != worker->tick) {
         worker->tick = tick;
         worked |= doze_the_idle(worker);
@@ -259,43 +259,18 @@ static uint64_t clock_tick(void)
     return (uint64_t)now.tv_sec << 32 | (uint64_t)now.tv_nsec;
 }
 
-bool vd_loop_progress(struct vd_worker *worker)
+/*
+ * Even the coarse clock would double the cost of an empty round, so a program that polls often looks at it ever more
+ * rarely, and one that polls now and then looks each time.
+ */
+bool vd_loop_look_around(struct vd_worker *worker, int cost)
 {
-    bool worked = false;
-    int cost = 0;
-    worker->round++;
-    if (VD_UNLIKELY(!vd_list_empty(&worker->tasks))) {
-        vd_loop_run_tasks(worker);
-        worked = true;
-    }
-    if (VD_UNLIKELY(vd_loop_stalled(worker))) {
-        fire_timers(worker);
-        return worked;
-    }
-
-    for (struct vd_node *node = worker->pollers.next; node != &worker->pollers; node = worker->poll_next) {
-        struct vd_poller *poller = VD_CONTAINER(node, struct vd_poller, node);
-        worker->poll_next = node->next;
-        cost += (int)poller->cost;
-        if (poller->poll(poller)) {
-            poller->idle_ticks = 0;
-            worked = true;
-        }
-    }
-
+    const uint64_t tick = clock_tick();
     if (worker->link_count > worker->poller_count)
-        worker->epoll_credit -= cost;
-    const bool due = cost == 0 || worker->epoll_credit <= 0 || worker->armed;
-    if (due || !worked || worker->round % BUSY_ROUNDS_PER_CLOCK == 0) {
-        const uint64_t tick = clock_tick();
-        if (VD_UNLIKELY(due || tick != worker->tick))
-            worked |= check_kernel(worker, tick);
-    }
-    if (VD_UNLIKELY(!vd_list_empty(&worker->tasks))) {
-        vd_loop_run_tasks(worker);
-        worked = true;
-    }
-    return worked;
+        worker->epoll_credit -= worker->look_interval - worker->look_credit;
+    worker->look_interval = tick == worker->tick ? (int)vd_min(2 * worker->look_interval + 1, LOOK_INTERVAL_MAX) : 0;
+    worker->look_credit = worker->look_interval;
+    return (cost == 0 || worker->epoll_credit <= 0 || tick != worker->tick) && check_kernel(worker, tick);
 }
 
 static bool has_unannounced_work(const struct vd_worker *worker)
@@ -309,6 +284,7 @@ bool vd_loop_arm(struct vd_worker *worker)
         return false;
     set_timer_fd(worker);
     worker->armed = true;
+    vd_loop_expect_events(worker);
     return true;
 }
 

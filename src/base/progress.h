@@ -35,17 +35,59 @@ struct vd_threads {
 /* loop.c */
 int vd_loop_open(struct vd_worker *worker);
 void vd_loop_close(struct vd_worker *worker);
-/* Returns whether it found work. */
-bool vd_loop_progress(struct vd_worker *worker);
+/* The clock, and if they are due epoll and the timers. @cost is that of this round's polling. */
+bool vd_loop_look_around(struct vd_worker *worker, int cost);
+void vd_loop_fire_timers(struct vd_worker *worker);
 void vd_loop_run_tasks(struct vd_worker *worker);
 /* Hands every poller over to epoll. Returns false if there is work instead. */
 bool vd_loop_arm(struct vd_worker *worker);
 /* Makes epoll_fd readable if the worker has work that no descriptor would announce, or if @always. */
 void vd_loop_announce(struct vd_worker *worker, bool always);
 
+/* Has the next round check epoll. */
+static inline void vd_loop_expect_events(struct vd_worker *worker)
+{
+    worker->look_credit = worker->epoll_credit = 0;
+}
+
 static inline bool vd_loop_stalled(const struct vd_worker *worker)
 {
     return worker->queue.overflow_count >= VD_QUEUE_HARD_MAX;
+}
+
+/* One round. Returns whether it found work. */
+VD_INLINE bool vd_loop_progress(struct vd_worker *worker)
+{
+    bool worked = false;
+    int cost = 0;
+    worker->round++;
+    if (VD_UNLIKELY(!vd_list_empty(&worker->tasks))) {
+        vd_loop_run_tasks(worker);
+        worked = true;
+    }
+    if (VD_UNLIKELY(vd_loop_stalled(worker))) {
+        vd_loop_fire_timers(worker);
+        return worked;
+    }
+
+    for (struct vd_node *node = worker->pollers.next; node != &worker->pollers; node = worker->poll_next) {
+        struct vd_poller *poller = VD_CONTAINER(node, struct vd_poller, node);
+        worker->poll_next = node->next;
+        cost += (int)poller->cost;
+        if (poller->poll(poller)) {
+            poller->idle_ticks = 0;
+            worked = true;
+        }
+    }
+
+    worker->look_credit -= cost;
+    if (VD_UNLIKELY(worker->look_credit <= 0 || cost == 0))
+        worked |= vd_loop_look_around(worker, cost);
+    if (VD_UNLIKELY(!vd_list_empty(&worker->tasks))) {
+        vd_loop_run_tasks(worker);
+        worked = true;
+    }
+    return worked;
 }
 
 /* wait.c: returns 0, -ETIMEDOUT or -EINTR. */

@@ -15,7 +15,7 @@ static void release_all(struct vd_node *events)
 static void rewind_slots(struct vd_queue *queue)
 {
     queue->first = queue->next = queue->slots;
-    queue->end = queue->overflow_count ? queue->slots : queue->slots + VD_QUEUE_SLOTS;
+    queue->end = queue->slots + VD_QUEUE_SLOTS;
 }
 
 void vd_queue_init(struct vd_queue *queue)
@@ -23,6 +23,7 @@ void vd_queue_init(struct vd_queue *queue)
     vd_list_init(&queue->overflow);
     vd_list_init(&queue->delivered);
     queue->overflow_count = 0;
+    queue->wrapped = false;
     rewind_slots(queue);
 }
 
@@ -43,6 +44,11 @@ static void add_to_list(struct vd_queue *queue, struct vd_event *event, bool las
 
 void vd_queue_add(struct vd_queue *queue, struct vd_event *event)
 {
+    if (queue->next == queue->slots + VD_QUEUE_SLOTS && queue->overflow_count == 0) {
+        queue->wrapped = true;
+        queue->next = queue->slots;
+        queue->end = queue->first;
+    }
     if (vd_queue_has_slot(queue)) {
         *queue->next++ = event->completion;
         event->release(event);
@@ -56,7 +62,7 @@ void vd_queue_add_last(struct vd_queue *queue, struct vd_event *event)
     add_to_list(queue, event, true);
 }
 
-static VD_NOINLINE int take_from_list(struct vd_queue *queue, struct vd_completion *out, int max)
+static int take_from_list(struct vd_queue *queue, struct vd_completion *out, int max)
 {
     int count = 0;
     for (struct vd_node *node; count < max && (node = vd_list_pop(&queue->overflow));) {
@@ -71,24 +77,44 @@ static VD_NOINLINE int take_from_list(struct vd_queue *queue, struct vd_completi
     return count;
 }
 
-int vd_queue_take(struct vd_queue *queue, struct vd_completion *out, int max)
+/* Gets the queue back to its ring as soon as that can hold it, since the fast paths work only there. */
+static void refill_ring(struct vd_queue *queue)
 {
+    rewind_slots(queue);
+    while (queue->overflow_count > 0 && queue->next < queue->slots + VD_QUEUE_SLOTS &&
+           !VD_CONTAINER(queue->overflow.next, struct vd_event, node)->last)
+        queue->next += take_from_list(queue, queue->next, 1);
+    queue->end = queue->overflow_count ? queue->next : queue->slots + VD_QUEUE_SLOTS;
+}
+
+static int take_run(struct vd_queue *queue, const struct vd_completion *run_end, struct vd_completion *out, int max)
+{
+    const int count = (int)vd_min(run_end - queue->first, max);
+    memcpy(out, queue->first, count * sizeof(*out));
+    queue->first += count;
+    return count;
+}
+
+VD_NOINLINE int vd_queue_take_any(struct vd_queue *queue, struct vd_completion *out, int max)
+{
+    struct vd_completion *const slots_end = queue->slots + VD_QUEUE_SLOTS;
+    int count = 0;
     if (max <= 0)
         return 0;
-    if (VD_UNLIKELY(!vd_list_empty(&queue->delivered)))
-        release_all(&queue->delivered);
-
-    const struct vd_completion *first = queue->first;
-    int count = (int)vd_min(queue->next - first, max);
-    if (count == 1)
-        *out = *first;
-    else
-        memcpy(out, first, count * sizeof(*out));
-    queue->first += count;
+    release_all(&queue->delivered);
+    if (queue->wrapped) {
+        count = take_run(queue, slots_end, out, max);
+        if (queue->overflow_count == 0)
+            queue->end = queue->first;
+        if (queue->first < slots_end)
+            return count;
+        queue->wrapped = false;
+        queue->first = queue->slots;
+    }
+    count += take_run(queue, queue->next, out + count, max - count);
     if (queue->first == queue->next) {
-        if (VD_UNLIKELY(queue->overflow_count))
-            count += take_from_list(queue, out + count, max - count);
-        rewind_slots(queue);
+        count += take_from_list(queue, out + count, max - count);
+        refill_ring(queue);
     }
     return count;
 }

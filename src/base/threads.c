@@ -162,17 +162,12 @@ static bool program_is_back(const struct shift *shift)
     return threads->stop || threads->waiters > 0 || visits(threads) != shift->visits;
 }
 
-static size_t queued(const struct vd_queue *queue)
-{
-    return (size_t)(queue->next - queue->first) + queue->overflow_count;
-}
-
 static bool needs_attention(void *arg)
 {
     const struct shift *shift = arg;
     struct vd_worker *worker = shift->worker;
     struct vd_threads *threads = worker->threads;
-    return program_is_back(shift) || (threads->notify && queued(&worker->queue) > threads->notified);
+    return program_is_back(shift) || (threads->notify && vd_queue_length(&worker->queue) > threads->notified);
 }
 
 /* Makes progress until the program does so again. */
@@ -185,7 +180,7 @@ static void work_a_shift(struct vd_worker *worker)
         vd_wait_for(worker, needs_attention, &shift, VD_NEVER);
         if (program_is_back(&shift))
             return;
-        const size_t before = queued(&worker->queue);
+        const size_t before = vd_queue_length(&worker->queue);
         const unsigned round = worker->round;
         vd_worker_leave_guarded(worker);
         threads->notify(threads->notify_arg);

@@ -136,7 +136,7 @@ static VD_NOINLINE int poll_guarded(struct vd_worker *worker, struct vd_completi
     if (worker->threads)
         vd_threads_visit(worker->threads);
     progress(worker);
-    const int count = vd_queue_idle(&worker->queue) ? 0 : vd_queue_take(&worker->queue, out, max);
+    const int count = vd_queue_take(&worker->queue, out, max);
     vd_worker_leave_guarded(worker);
     return count;
 }
@@ -146,7 +146,7 @@ int vd_poll(struct vd_worker *worker, struct vd_completion *out, int max)
     if (VD_UNLIKELY(worker->guarded))
         return poll_guarded(worker, out, max);
     vd_loop_progress(worker);
-    return vd_queue_idle(&worker->queue) ? 0 : vd_queue_take(&worker->queue, out, max);
+    return vd_queue_take(&worker->queue, out, max);
 }
 
 struct waiter {
@@ -226,7 +226,7 @@ static bool arm_automatic(struct vd_worker *worker)
 static bool arm_manual(struct vd_worker *worker)
 {
     if (worker->signalled) { /* have the next round read the signal, or the descriptor stays readable */
-        worker->epoll_credit = 0;
+        vd_loop_expect_events(worker);
         progress(worker);
     }
     return vd_queue_empty(&worker->queue) && vd_loop_arm(worker) && vd_queue_empty(&worker->queue);

@@ -85,7 +85,8 @@ struct vd_worker {
     struct vd_node pollers, tasks;
     struct vd_node *poll_next;
     unsigned poller_count;
-    int epoll_credit, epoll_interval; /* in the units of a poller's cost */
+    int look_credit, look_interval;   /* until the next look at the clock, */
+    int epoll_credit, epoll_interval; /* and at epoll, in the units of a poller's cost */
     uint64_t tick;
     struct vd_timers timers;
     uint64_t timer_set;

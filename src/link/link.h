@@ -132,6 +132,7 @@ struct vd_link_ops {
     int (*activate)(struct vd_link *link, bool isolated); /* may be NULL */
     void *(*reserve)(struct vd_link *link, size_t len);
     void (*commit)(struct vd_link *link, size_t len, bool urgent);
+    bool (*send_now)(struct vd_link *link, const uint8_t *head, size_t head_len, const void *buf, size_t len);
     bool (*post)(struct vd_link *link, struct vd_link_op *op);
     int (*expose)(struct vd_link *link, struct vd_window *window);
     void (*withdraw)(struct vd_link *link, struct vd_window *window);
@@ -159,6 +160,7 @@ struct vd_link {
     enum vd_link_kind kind;
     struct vd_addr local, peer;
     uint32_t max_reserve; /* the most that vd_link_reserve() takes; what is longer is better posted */
+    uint32_t max_now;     /* the most that vd_link_send_now() takes beside the head; 0 if the link lacks it */
     uint32_t max_eager;   /* beyond this, asking first and writing into place beats one send */
     uint32_t max_recv;    /* the longest message that the peer may send us */
     uint32_t recv_slots;  /* messages that the peer may have under way before one finds no buffer; 0 for no limit */
@@ -226,6 +228,14 @@ static inline void *vd_link_reserve(struct vd_link *link, size_t len)
 static inline void vd_link_commit(struct vd_link *link, size_t len, bool urgent)
 {
     link->ops->commit(link, len, urgent);
+}
+
+/* Sends @head and @buf as one message, sparing it an op. Returns false, having done nothing, if it would have to wait.
+ */
+static inline bool vd_link_send_now(struct vd_link *link, const uint8_t *head, size_t head_len, const void *buf,
+                                    size_t len)
+{
+    return link->ops->send_now(link, head, head_len, buf, len);
 }
 
 /*

@@ -98,15 +98,15 @@ VD_INLINE bool deliver_at_once(struct vd_link *link, const uint8_t *data, size_t
         return false;
 
     conn->rx.sequence++;
-    *queue->next++ = (struct vd_completion){.context = posted->context,
-                                            .conn = conn,
-                                            .buf = buf,
-                                            .len = payload_len,
-                                            .sent_len = payload_len,
-                                            .tag = tag,
-                                            .imm = flags & VD_IMM ? vd_load_le64(data + header_len - 8) : 0,
-                                            .op = VD_OP_RECV,
-                                            .flags = flags};
+    vd_queue_fill(queue, (struct vd_completion){.context = posted->context,
+                                                .conn = conn,
+                                                .buf = buf,
+                                                .len = payload_len,
+                                                .sent_len = payload_len,
+                                                .tag = tag,
+                                                .imm = flags & VD_IMM ? vd_load_le64(data + header_len - 8) : 0,
+                                                .op = VD_OP_RECV,
+                                                .flags = flags});
     vd_list_unlink(&posted->node);
     if (vd_list_empty(&matcher->fresh))
         link->enough = true;

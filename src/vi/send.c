@@ -96,34 +96,67 @@ void vd_send_start(struct vd_outgoing *op)
         send_eagerly(op);
 }
 
-/* A small message when nothing waits: no object is made for it, and it is complete when this returns true. */
-VD_INLINE bool send_at_once(struct vd_conn *conn, const void *buf, size_t len, unsigned flags, uint64_t tag,
-                            uint64_t imm, void *context)
+/*
+ * The two ways for a message that nothing is ahead of. No object is made for it, and it is complete if they return
+ * true. This is what they have in common.
+ */
+VD_INLINE bool may_skip_backlog(const struct vd_conn *conn, const void *buf, size_t len, unsigned flags)
 {
-    struct vd_conn_tx *tx = &conn->tx;
-    struct vd_queue *queue = &conn->worker->queue;
-    struct vd_link *link = conn->link;
-    if (VD_UNLIKELY(len >= tx->fast_len || tx->messages == 0 || (!buf && len > 0)))
-        return false;
-    if (VD_UNLIKELY(flags & VD_INJECT ? len > VD_INJECT_MAX : !vd_queue_has_slot(queue)))
-        return false;
-    if (len > VD_TINY_MAX && len > tx->bytes)
-        return false;
-    const size_t packet_len = vd_eager_size(VD_LAYOUT_SEQUENCED, flags) + len;
-    uint8_t *room = vd_link_reserve(link, packet_len);
-    if (VD_UNLIKELY(!room))
-        return false;
+    return conn->tx.messages > 0 && (buf || len == 0) && vd_credit_cost(len) <= conn->tx.bytes &&
+           (flags & VD_INJECT ? len <= VD_INJECT_MAX : vd_queue_has_slot(&conn->worker->queue));
+}
 
-    tx->messages--;
+VD_INLINE void account(struct vd_conn *conn, size_t len, unsigned flags, void *context)
+{
+    conn->tx.sequence++;
+    conn->tx.messages--;
     if (len > VD_TINY_MAX)
-        tx->bytes -= len;
+        conn->tx.bytes -= len;
     if (!(flags & VD_INJECT))
-        *queue->next++ = (struct vd_completion){
-            .context = context, .conn = conn, .len = len, .op = VD_OP_SEND, .flags = flags & VD_TAGGED};
-    const struct vd_eager header = {VD_LAYOUT_SEQUENCED, flags & HEADER_FLAGS, len, tx->sequence++, 0, tag, imm};
+        vd_queue_fill(&conn->worker->queue,
+                      (struct vd_completion){
+                          .context = context, .conn = conn, .len = len, .op = VD_OP_SEND, .flags = flags & VD_TAGGED});
+}
+
+/* With @quick it takes only what needs no call before the commit, so that its caller saves no registers. */
+VD_INLINE bool send_in_place(struct vd_conn *conn, const void *buf, size_t len, unsigned flags, uint64_t tag,
+                             uint64_t imm, void *context, bool quick)
+{
+    struct vd_link *link = conn->link;
+    const size_t packet_len = vd_eager_size(VD_LAYOUT_SEQUENCED, flags) + len;
+    if (VD_UNLIKELY((quick && len > VD_COPY_SHORT) || len >= conn->tx.fast_len ||
+                    !may_skip_backlog(conn, buf, len, flags)))
+        return false;
+    if (VD_UNLIKELY(quick && packet_len >= link->room))
+        return false;
+    uint8_t *room = quick ? link->next : vd_link_reserve(link, packet_len);
+    if (!quick && !room)
+        return false;
+    const struct vd_eager header = {VD_LAYOUT_SEQUENCED, flags & HEADER_FLAGS, len, conn->tx.sequence, 0, tag, imm};
+    account(conn, len, flags, context);
     vd_copy(vd_eager_encode(room, &header), buf, len);
     vd_link_commit(link, packet_len, flags & VD_INJECT);
     return true;
+}
+
+static bool send_by_copy(struct vd_conn *conn, const void *buf, size_t len, const struct vd_send_args *args)
+{
+    const struct vd_conn_tx *tx = &conn->tx;
+    const struct vd_eager header = {
+        VD_LAYOUT_SEQUENCED, args->flags & HEADER_FLAGS, len, tx->sequence, 0, args->tag, args->imm};
+    uint8_t head[VD_EAGER_HEADER_MAX];
+    if (tx->fast_len == 0 || len < tx->fast_len ||
+        len > vd_min(vd_min(conn->link->max_now, tx->max_eager), conn->max_len) ||
+        !may_skip_backlog(conn, buf, len, args->flags) ||
+        !vd_link_send_now(conn->link, head, vd_eager_encode(head, &header) - head, buf, len))
+        return false;
+    account(conn, len, args->flags, args->context);
+    return true;
+}
+
+static bool is_plain(const struct vd_send_args *args)
+{
+    return args->iov_count == 1 && args->iov && !(args->flags & ~(HEADER_FLAGS | VD_INJECT));
 }
 
 static VD_NOINLINE int send_slowly(struct vd_conn *conn, const struct vd_send_args *args)
@@ -140,45 +173,43 @@ static VD_NOINLINE int send_slowly(struct vd_conn *conn, const struct vd_send_ar
     return vd_post(conn, &request);
 }
 
-VD_INLINE int send_message(struct vd_conn *conn, const struct vd_send_args *args)
-{
-    if (VD_LIKELY(args->iov_count == 1 && args->iov && !(args->flags & ~(HEADER_FLAGS | VD_INJECT)) &&
-                  send_at_once(conn, args->iov->iov_base, args->iov->iov_len, args->flags, args->tag, args->imm,
-                               args->context)))
-        return 0;
-    return send_slowly(conn, args);
-}
-
-static VD_NOINLINE int send_guarded(struct vd_conn *conn, const struct vd_send_args *args)
+static VD_NOINLINE int send_message(struct vd_conn *conn, const struct vd_send_args *args)
 {
     vd_worker_enter(conn->worker);
-    const int status = send_message(conn, args);
+    const bool sent = is_plain(args) && (send_in_place(conn, args->iov->iov_base, args->iov->iov_len, args->flags,
+                                                       args->tag, args->imm, args->context, false) ||
+                                         send_by_copy(conn, args->iov->iov_base, args->iov->iov_len, args));
+    const int status = sent ? 0 : send_slowly(conn, args);
     vd_worker_leave(conn->worker);
     return status;
 }
 
 int vd_sendmsg(struct vd_conn *conn, const struct vd_send_args *args)
 {
-    return VD_UNLIKELY(conn->worker->guarded) ? send_guarded(conn, args) : send_message(conn, args);
+    if (VD_LIKELY(!conn->worker->guarded && is_plain(args) &&
+                  send_in_place(conn, args->iov->iov_base, args->iov->iov_len, args->flags, args->tag, args->imm,
+                                args->context, true)))
+        return 0;
+    return send_message(conn, args);
 }
 
 static VD_NOINLINE int send_flat(struct vd_conn *conn, const void *buf, size_t len, uint64_t tag, void *context,
                                  unsigned flags)
 {
     const struct iovec iov = {(void *)buf, len};
-    return send_guarded(conn, &(struct vd_send_args){&iov, 1, flags, context, tag, 0});
+    return send_message(conn, &(struct vd_send_args){&iov, 1, flags, context, tag, 0});
 }
 
 int vd_send(struct vd_conn *conn, const void *buf, size_t len, void *context)
 {
-    if (VD_LIKELY(!conn->worker->guarded && send_at_once(conn, buf, len, 0, 0, 0, context)))
+    if (VD_LIKELY(!conn->worker->guarded && send_in_place(conn, buf, len, 0, 0, 0, context, true)))
         return 0;
     return send_flat(conn, buf, len, 0, context, 0);
 }
 
 int vd_send_tagged(struct vd_conn *conn, const void *buf, size_t len, uint64_t tag, void *context)
 {
-    if (VD_LIKELY(!conn->worker->guarded && send_at_once(conn, buf, len, VD_TAGGED, tag, 0, context)))
+    if (VD_LIKELY(!conn->worker->guarded && send_in_place(conn, buf, len, VD_TAGGED, tag, 0, context, true)))
         return 0;
     return send_flat(conn, buf, len, tag, context, VD_TAGGED);
 }

@@ -14,8 +14,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define BLOCK_MIN (8 * VD_KIB) /* below these, the exchange of packets costs more than a second copy */
-#define KERNEL_MIN (32 * VD_KIB)
+/* The kernel pins each page that it copies, so two staged copies are faster until the data outgrows the caches. */
+#define KERNEL_MIN (4 * VD_MIB)
 #define CHUNK_MAX (512 * VD_KIB)
 #define REVOKE_WAIT_MS 1000
 #define REVOKE_NAP_US 50
@@ -63,7 +63,7 @@ static bool offer(struct vd_link *link, const void *buf, size_t len, struct vd_s
     struct vd_shm *shm = vd_shm_of(link);
     struct vd_block block;
     *out = (struct vd_segment){(uintptr_t)buf, len, 0};
-    if (len >= BLOCK_MIN && vd_block_find(buf, len, &block) && vd_shm_export(shm, &block, false) >= 0) {
+    if (len >= VD_SHM_BLOCK_MIN && vd_block_find(buf, len, &block) && vd_shm_export(shm, &block, false) >= 0) {
         out->key = block.id;
         return true;
     }

@@ -53,6 +53,8 @@ struct vd_shm_area {
     /* Written by the reader after each batch; read by the writer only when it is short of space. */
     _Alignas(VD_SHM_APART) _Atomic uint64_t ring_taken;
     _Atomic uint64_t bulk_taken;
+    /* Written by the reader now and then, for the writer to time a crossing by. */
+    _Alignas(VD_SHM_APART) _Atomic uint64_t beacon;
     /* Rarely written, so both sides keep this line in their caches. */
     _Alignas(VD_SHM_APART) _Atomic uint32_t bell;
     _Atomic uint32_t state; /* the writer's */
@@ -73,10 +75,15 @@ static_assert(offsetof(struct vd_shm_area, ring) == 4096, "the area's header is 
 static_assert(sizeof(struct iovec) == 2 * sizeof(uint64_t), "the guard is an iovec");
 
 /*
- * A record starts with one word: its kind in the high half and a length in the low. The writer stores it last, and has
- * zeroed the next record's by then, so the reader waits on the very line that holds a small message.
+ * A record starts a slot with one word: from the top, the lap's stamp (24 bits), its kind (8) and a length (32).
+ * The writer stores the word last, so the reader waits on the very line that holds a small message. Nothing is cleared
+ * for reuse, which would cost each message a second crossing between cores: the stamp alternates instead. Should old
+ * payload look like a stamp, the writer does clear that word, before it publishes the record ahead of it.
  */
+#define VD_SHM_FIRST_STAMP (0xd5a7c3ULL << 40)
+#define VD_SHM_STAMP_BITS (0xffffffULL << 40) /* all flip from one lap to the next */
 #define VD_SHM_WORD 8
+#define VD_SHM_SLOT 32
 
 enum vd_shm_kind {
     VD_SHM_MESSAGE = 1, /* a whole message follows */
@@ -109,8 +116,9 @@ static inline uint64_t vd_shm_word(enum vd_shm_kind kind, size_t len)
 /* Two of the smallest records share a cache line; any other ends with its line, so that the next starts one. */
 static inline uint8_t *vd_shm_record_end(const uint8_t *record, size_t len)
 {
-    const uintptr_t unit = len <= VD_CACHE_LINE / 2 - VD_SHM_WORD ? VD_CACHE_LINE / 2 : VD_CACHE_LINE;
-    return (uint8_t *)vd_round_up((uintptr_t)record + VD_SHM_WORD + len, unit);
+    if (VD_LIKELY(len <= VD_SHM_SLOT - VD_SHM_WORD))
+        return (uint8_t *)record + VD_SHM_SLOT;
+    return (uint8_t *)vd_round_up((uintptr_t)record + VD_SHM_WORD + len, VD_CACHE_LINE);
 }
 
 static inline _Atomic uint64_t *vd_shm_word_at(uint8_t *record)

@@ -75,7 +75,7 @@ static void close_link(struct vd_link *link)
     struct vd_shm *shm = vd_shm_of(link);
     if (shm->ended || shm->closing)
         return;
-    shm->closing = true;
+    shm->closing = link->enough = true;
     shm->timer.fire = close_timed_out;
     vd_timer_start(link->worker, &shm->timer, vd_deadline(shm->timeout_ms));
     vd_shm_try_close(shm);
@@ -134,6 +134,7 @@ void vd_shm_map_area(struct vd_shm *shm, int fd)
 static const struct vd_link_ops ring_ops = {
     .reserve = vd_shm_reserve,
     .commit = vd_shm_commit,
+    .send_now = vd_shm_send_now,
     .post = vd_shm_post,
     .expose = vd_window_expose,
     .withdraw = vd_window_withdraw,
@@ -177,6 +178,7 @@ static int activate(struct vd_link *link, bool isolated)
     free(shm->bootstrap);
     shm->bootstrap = NULL;
     link->ops = &ring_ops;
+    link->max_now = VD_SHM_MAX_NOW;
     link->next = shm->tx.area->ring + VD_SHM_WORD;
     return 0;
 }
@@ -220,6 +222,7 @@ struct vd_shm *vd_shm_create(struct vd_worker *worker, int fd, const struct vd_l
     shm->link.max_eager = VD_SHM_MAX_EAGER;
     shm->link.max_recv = opts->max_recv ? opts->max_recv : DEFAULT_MAX_RECV;
     shm->poller = (struct vd_poller){.poll = vd_shm_poll, .doze = vd_shm_doze, .rouse = vd_shm_rouse, .cost = 1};
+    shm->tx.stamp = shm->rx.stamp = VD_SHM_FIRST_STAMP;
     shm->fd = fd;
     shm->process.pidfd = -1;
     shm->timeout_ms = opts->timeout_ms;

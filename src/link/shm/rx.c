@@ -5,7 +5,8 @@
 #include <errno.h>
 
 #define PIECE sizeof(struct vd_shm_piece)
-#define BATCH_BYTES (VD_SHM_RING / 4) /* of ring; then space is returned, and other links get their turn */
+#define BATCH_BYTES (VD_SHM_RING / 8) /* of ring; then space is returned, and other links get their turn */
+#define PREFETCH_MAX VD_KIB
 #define BATCH_PAYLOAD (2 * VD_MIB)
 #define FENCED_BATCHES 64 /* a reader that sleeps this often is better served by fences than by membarrier() */
 
@@ -19,10 +20,24 @@ static uint64_t ring_position(const struct vd_shm_rx *rx)
     return rx->lap + (uint64_t)(rx->at - rx->area->ring);
 }
 
+/* Reads the next record's word, less its stamp. Returns whether that record is there. */
+VD_INLINE bool peek(const struct vd_shm_rx *rx, uint64_t *word)
+{
+    *word = atomic_load_explicit(vd_shm_word_at(rx->at), memory_order_acquire) ^ rx->stamp;
+    return !(*word & VD_SHM_STAMP_BITS);
+}
+
 static void return_space(struct vd_shm *shm)
 {
     atomic_store_explicit(&shm->rx.area->ring_taken, ring_position(&shm->rx), memory_order_release);
     vd_shm_notify(shm, VD_SHM_BELL_SPACE);
+}
+
+/* Has the lines on their way while the header is being looked at. */
+static void prefetch(const uint8_t *from, const uint8_t *to)
+{
+    for (; from < to; from += VD_CACHE_LINE)
+        __builtin_prefetch(from);
 }
 
 static const uint8_t *find_payload(struct vd_shm *shm, const struct vd_shm_piece *piece, const uint8_t *body,
@@ -35,6 +50,7 @@ static const uint8_t *find_payload(struct vd_shm *shm, const struct vd_shm_piece
     if (piece->place != VD_SHM_IN_BULK)
         return vd_shm_in_slot(shm, piece->place - VD_SHM_IN_BLOCK, piece->offset, piece->len);
     const size_t at = piece->offset % VD_SHM_BULK;
+    prefetch(shm->rx.area->bulk + at, shm->rx.area->bulk + vd_min(at + vd_min(piece->len, PREFETCH_MAX), VD_SHM_BULK));
     return piece->len <= VD_SHM_BULK - at ? shm->rx.area->bulk + at : NULL;
 }
 
@@ -150,12 +166,14 @@ static size_t take_piece(struct vd_shm *shm, uint32_t kind, const uint8_t *body,
         take_write(shm, &piece, payload);
         still_lent(shm, &piece);
     }
-    if (piece.place == VD_SHM_IN_BULK)
+    if (piece.place == VD_SHM_IN_BULK) {
         atomic_store_explicit(&shm->rx.area->bulk_taken, piece.offset + piece.len, memory_order_release);
+        atomic_store_explicit(&shm->rx.area->beacon, piece.offset, memory_order_relaxed);
+    }
     return piece.len;
 }
 
-/* Everything but a plain message. Returns the length of the payload. */
+/* Any record, with every check. Returns the length of a piece's payload. */
 static VD_NOINLINE size_t take_record(struct vd_shm *shm, uint64_t word)
 {
     struct vd_shm_rx *rx = &shm->rx;
@@ -165,6 +183,7 @@ static VD_NOINLINE size_t take_record(struct vd_shm *shm, uint64_t word)
     if (kind == VD_SHM_WRAP) {
         rx->at = rx->area->ring;
         rx->lap += VD_SHM_RING;
+        rx->stamp ^= VD_SHM_STAMP_BITS;
         return 0;
     }
     if (len >= VD_SHM_RING || vd_shm_record_end(record, len) >= rx->area->ring + VD_SHM_RING) {
@@ -174,36 +193,53 @@ static VD_NOINLINE size_t take_record(struct vd_shm *shm, uint64_t word)
     rx->at = vd_shm_record_end(record, len);
     if (kind != VD_SHM_MESSAGE)
         return take_piece(shm, kind, record + VD_SHM_WORD, len);
+    prefetch(record + VD_CACHE_LINE, rx->at);
     if (shm->closing)
         return 0;
     if (rx->send_left > 0)
         corrupt(shm);
-    else
+    else if (len > shm->link.max_recv)
         too_long(shm);
+    else
+        shm->link.handler->message(&shm->link, record + VD_SHM_WORD, len, false);
     return 0;
 }
 
-static VD_NOINLINE void take_batch(struct vd_shm *shm, uint64_t word)
+/* Where the quick way through one-slot messages must end: at once, unless they can all be delivered unchecked. */
+VD_INLINE const uint8_t *quick_end(const struct vd_shm *shm, const uint8_t *batch_end)
+{
+    const uint8_t *last_slot = shm->rx.area->ring + VD_SHM_RING - VD_SHM_SLOT;
+    if (VD_UNLIKELY(shm->rx.send_left > 0 || shm->closing || shm->link.max_recv < VD_SHM_SLOT))
+        return NULL;
+    return batch_end < last_slot ? batch_end : last_slot;
+}
+
+/* A close or an end stops the batch by way of `enough`. */
+VD_INLINE void take_batch(struct vd_shm *shm, uint64_t word)
 {
     struct vd_link *link = &shm->link;
     struct vd_shm_rx *rx = &shm->rx;
-    uint8_t *const ring_end = rx->area->ring + VD_SHM_RING;
-    const uint64_t batch_end = ring_position(rx) + BATCH_BYTES;
+    const uint8_t *batch_end = rx->at + BATCH_BYTES;
+    const uint8_t *quick_until = quick_end(shm, batch_end);
     uint64_t payload = 0;
+    unsigned wraps = 0;
     link->enough = false;
+    shm->tx.unanswered = 0;
     do {
-        /* Any other kind makes this too large to pass for a length. */
-        const uint64_t len = word - vd_shm_word(VD_SHM_MESSAGE, 0);
+        const uint64_t len = word - vd_shm_word(VD_SHM_MESSAGE, 0); /* any other kind makes this huge */
         uint8_t *record = rx->at;
-        uint8_t *next = vd_shm_record_end(record, (uint32_t)len);
-        if (VD_LIKELY(len <= link->max_recv && next < ring_end && rx->send_left == 0 && !shm->closing)) {
-            rx->at = next;
+        if (VD_LIKELY(len <= VD_SHM_SLOT - VD_SHM_WORD && record < quick_until)) {
+            rx->at = record + VD_SHM_SLOT;
             link->handler->message(link, record + VD_SHM_WORD, len, false);
-        } else if ((payload += take_record(shm, word)) >= BATCH_PAYLOAD) {
-            break;
+            continue;
         }
-    } while (!link->enough && ring_position(rx) < batch_end &&
-             (word = atomic_load_explicit(vd_shm_word_at(rx->at), memory_order_acquire)) != 0);
+        payload += take_record(shm, word);
+        if (payload >= BATCH_PAYLOAD || rx->at >= batch_end || (rx->at <= record && wraps++ > 0))
+            break;
+        if (rx->at <= record)
+            batch_end = rx->at + BATCH_BYTES;
+        quick_until = quick_end(shm, batch_end);
+    } while (!link->enough && peek(rx, &word));
 
     if (VD_UNLIKELY(shm->ended))
         return;
@@ -212,23 +248,37 @@ static VD_NOINLINE void take_batch(struct vd_shm *shm, uint64_t word)
         atomic_store_explicit(&rx->area->bell, 0, memory_order_relaxed);
 }
 
+static VD_NOINLINE bool take_and_resume(struct vd_shm *shm, uint64_t word)
+{
+    take_batch(shm, word);
+    if (VD_UNLIKELY(shm->tx.waiting))
+        vd_shm_resume(shm);
+    return true;
+}
+
+static VD_NOINLINE bool use_idle_time(struct vd_shm *shm)
+{
+    if (shm->tx.waiting)
+        return vd_shm_resume(shm);
+    vd_shm_warm(shm);
+    return false;
+}
+
 bool vd_shm_poll(struct vd_poller *poller)
 {
     struct vd_shm *shm = VD_CONTAINER(poller, struct vd_shm, poller);
-    const uint64_t word = atomic_load_explicit(vd_shm_word_at(shm->rx.at), memory_order_acquire);
-    if (word != 0)
-        take_batch(shm, word);
-    const bool resumed = VD_UNLIKELY(shm->tx.waiting) && vd_shm_resume(shm);
-    return word != 0 || resumed;
+    uint64_t word;
+    if (peek(&shm->rx, &word))
+        return take_and_resume(shm, word);
+    return VD_UNLIKELY(shm->tx.waiting || shm->tx.warm_end) && use_idle_time(shm);
 }
 
 /* A peer that goes on writing gets one lap. */
 void vd_shm_drain(struct vd_shm *shm)
 {
     const uint64_t end = ring_position(&shm->rx) + VD_SHM_RING;
-    for (uint64_t word; !shm->ended && ring_position(&shm->rx) <= end &&
-                        (word = atomic_load_explicit(vd_shm_word_at(shm->rx.at), memory_order_acquire)) != 0;)
-        take_batch(shm, word);
+    for (uint64_t word; !shm->ended && ring_position(&shm->rx) <= end && peek(&shm->rx, &word);)
+        take_and_resume(shm, word);
     if (shm->tx.waiting)
         vd_shm_resume(shm);
 }

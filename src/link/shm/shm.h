@@ -8,7 +8,9 @@
 
 #include <sys/types.h>
 
-#define VD_SHM_MAX_RESERVE 2048
+#define VD_SHM_MAX_RESERVE (VD_KIB + VD_LINK_HEAD)
+#define VD_SHM_MAX_NOW (8 * VD_KIB)
+#define VD_SHM_BLOCK_MIN (16 * VD_KIB) /* from here on, one copy out of a block is worth waiting for */
 #define VD_SHM_MAX_EAGER (256 * VD_KIB)
 
 struct vd_shm_read {
@@ -20,7 +22,17 @@ struct vd_shm_tx {
     struct vd_shm_area *area; /* ours; NULL until the link is activated */
     uint8_t *stop;            /* records may reach this far without a look at the reader's progress */
     uint64_t lap;             /* ring bytes before the start of this lap */
+    uint64_t stamp;
+    bool clear_ahead, clear_next_lap; /* old payload in the ring looks like a stamp */
+    uint8_t *warm, *warm_end;         /* lines that the next message will probably fill; the end is NULL if none */
+    unsigned unanswered;              /* records since we last read one */
     uint64_t bulk_used, bulk_taken;
+    struct vd_shm_distance {
+        uint64_t next_sample; /* in bulk bytes */
+        uint64_t last_seen;
+        int votes;
+        bool far;
+    } distance;
     bool waiting;         /* for the reader to take records */
     bool wants_writable;  /* a reserve has failed */
     struct vd_node ops;   /* not yet all in the ring */
@@ -36,6 +48,7 @@ struct vd_shm_rx {
     struct vd_shm_area *area; /* the peer's; NULL until it has arrived */
     uint8_t *at;
     uint64_t lap;
+    uint64_t stamp;
     uint64_t send_left, send_len; /* of the message whose rest goes to the sink */
     unsigned fenced_batches;      /* to go before the bell stops asking for fences */
 };
@@ -123,17 +136,46 @@ static inline void vd_shm_notify(struct vd_shm *shm, uint32_t reason)
         vd_shm_ring(shm, reason);
 }
 
+/* ring.c */
+/* Whether a record of @len fits at link.next, judged by where the reader is now. */
+bool vd_shm_look_for_room(struct vd_shm *shm, size_t len);
+/* Ring bytes that the reader has taken, as far as it can have. */
+uint64_t vd_shm_taken(const struct vd_shm *shm);
+void vd_shm_commit(struct vd_link *link, size_t len, bool urgent);
+void vd_shm_write_piece(struct vd_shm *shm, enum vd_shm_kind kind, const struct vd_shm_piece *piece);
+/* Takes some of the lines to warm from the reader's cache, so that the next message need not wait for them. */
+void vd_shm_warm(struct vd_shm *shm);
+
+static inline bool vd_shm_fits(struct vd_shm *shm, size_t len)
+{
+    return len < shm->link.room || vd_shm_look_for_room(shm, len);
+}
+
+/* bulk.c */
+/* Copies @head_len bytes and then @len of @data to the bulk area, so that @data's begin at @to. Returns whether that
+ * went through the cache. */
+bool vd_shm_fill_bulk(struct vd_shm *shm, uint8_t *to, const uint8_t *head, size_t head_len, struct vd_cursor *data,
+                      size_t len);
+
+static inline void vd_shm_prefetch_to_write(const void *line)
+{
+#ifdef __x86_64__
+    __asm__("prefetchw %0" : : "m"(*(const char *)line)); /* the builtin needs a -m option for this */
+#else
+    __builtin_prefetch(line, 1);
+#endif
+}
+
 /* tx.c */
 /* Whether the reader needs nothing more of us. If it does, the link is polled until it does not. */
 bool vd_shm_all_sent(struct vd_shm *shm);
 void *vd_shm_reserve(struct vd_link *link, size_t len);
-void vd_shm_commit(struct vd_link *link, size_t len, bool urgent);
+bool vd_shm_send_now(struct vd_link *link, const uint8_t *head, size_t head_len, const void *buf, size_t len);
 bool vd_shm_post(struct vd_link *link, struct vd_link_op *op);
 /* Sends what has waited for space. Returns whether it got anywhere. */
 bool vd_shm_resume(struct vd_shm *shm);
 /* Whether a piece with no inline payload would fit. If so it may be written, ahead of ops that wait. */
 bool vd_shm_has_room(struct vd_shm *shm);
-void vd_shm_write_piece(struct vd_shm *shm, enum vd_shm_kind kind, const struct vd_shm_piece *piece);
 void vd_shm_queue_response(struct vd_shm *shm, const struct vd_shm_piece *request);
 
 static inline uint64_t vd_shm_written(const struct vd_shm *shm)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Writing the ring: small messages in place, and posted ops in pieces. */
+/* Sending: posted ops and responses go in pieces, and wait for room in their order. */
 #include "link/shm/shm.h"
 
 #include <errno.h>
@@ -7,69 +7,12 @@
 
 #define PIECE sizeof(struct vd_shm_piece)
 #define INLINE_MAX 512         /* a longer payload goes through the bulk area */
-#define BLOCK_MIN (8 * VD_KIB) /* from here on, one copy out of a block is worth waiting for */
 #define BLOCK_PIECE_MAX VD_MIB /* bounds the time that one record takes its reader */
-#define BULK_PIECE_MIN 1024
-#define BULK_PIECE_MAX (16 * VD_KIB)
+#define BULK_PIECE_MIN (8 * VD_KIB)
+#define BULK_PIECE_MAX (32 * VD_KIB)
+#define WARM_MAX (8 * VD_KIB)
 #define SLICE (2 * VD_MIB)               /* copied in one call, so that other links get their turn */
 #define WRITABLE_SPACE (VD_SHM_RING / 4) /* a blocked sender resumes in bursts, not record by record */
-
-static uint8_t *head(const struct vd_shm *shm)
-{
-    return shm->link.next - VD_SHM_WORD;
-}
-
-VD_INLINE void move_head(struct vd_shm *shm, uint8_t *to)
-{
-    const intptr_t room = (intptr_t)shm->tx.stop - (intptr_t)to - VD_SHM_WORD;
-    shm->link.next = to + VD_SHM_WORD;
-    shm->link.room = room > 0 ? room : 0;
-}
-
-VD_INLINE void publish(struct vd_shm *shm, uint64_t word, uint8_t *next)
-{
-    uint8_t *record = head(shm);
-    atomic_store_explicit(vd_shm_word_at(next), 0, memory_order_relaxed);
-    atomic_store_explicit(vd_shm_word_at(record), word, memory_order_release);
-    move_head(shm, next);
-    vd_shm_notify(shm, VD_SHM_BELL_DATA);
-}
-
-void vd_shm_commit(struct vd_link *link, size_t len, bool urgent)
-{
-    (void)urgent;
-    struct vd_shm *shm = vd_shm_of(link);
-    publish(shm, vd_shm_word(VD_SHM_MESSAGE, len), vd_shm_record_end(head(shm), len));
-}
-
-/* Ring bytes that the reader has taken, as far as it can have. */
-static uint64_t ring_taken(const struct vd_shm *shm)
-{
-    return vd_min(atomic_load_explicit(&shm->tx.area->ring_taken, memory_order_acquire), vd_shm_written(shm));
-}
-
-/* Sets `stop`, leaving a line beyond it for the next record's word or for a wrap. Returns whether @len fits. */
-static bool look_for_room(struct vd_shm *shm, size_t len)
-{
-    struct vd_shm_tx *tx = &shm->tx;
-    uint8_t *ring = tx->area->ring;
-    const uint64_t free_until = (ring_taken(shm) & ~(uint64_t)(VD_CACHE_LINE - 1)) + VD_SHM_RING - VD_CACHE_LINE;
-    if (vd_shm_record_end(head(shm), len) > ring + VD_SHM_RING - VD_CACHE_LINE) {
-        if (free_until < tx->lap + VD_SHM_RING)
-            return false;
-        tx->lap += VD_SHM_RING;
-        vd_shm_shut_fast_path(shm);
-        publish(shm, vd_shm_word(VD_SHM_WRAP, 0), ring);
-    }
-    tx->stop = ring + vd_min(free_until - vd_min(free_until, tx->lap), VD_SHM_RING - VD_CACHE_LINE);
-    move_head(shm, head(shm));
-    return vd_shm_record_end(head(shm), len) <= tx->stop;
-}
-
-static bool has_room(struct vd_shm *shm, size_t len)
-{
-    return len < shm->link.room || look_for_room(shm, len);
-}
 
 /* An answer is likely, and ops that wait need polling. */
 static void stay_awake(struct vd_shm *shm)
@@ -82,7 +25,7 @@ static bool has_unsent(const struct vd_shm *shm)
 {
     const struct vd_shm_tx *tx = &shm->tx;
     return tx->response_count > 0 || !vd_list_empty(&tx->ops) || !vd_list_empty(&tx->lent) ||
-           (shm->closing && tx->response_lent_until > 0 && tx->response_lent_until > ring_taken(shm));
+           (shm->closing && tx->response_lent_until > 0 && tx->response_lent_until > vd_shm_taken(shm));
 }
 
 static void note_waiting(struct vd_shm *shm)
@@ -108,24 +51,17 @@ void *vd_shm_reserve(struct vd_link *link, size_t len)
     if (shm->ended)
         return NULL;
     stay_awake(shm);
-    if (vd_list_empty(&shm->tx.ops) && look_for_room(shm, len))
+    if (vd_list_empty(&shm->tx.ops) && vd_shm_look_for_room(shm, len))
         return link->next;
     shm->tx.wants_writable = true;
     note_waiting(shm);
     return NULL;
 }
 
-void vd_shm_write_piece(struct vd_shm *shm, enum vd_shm_kind kind, const struct vd_shm_piece *piece)
-{
-    const size_t len = PIECE + (piece->place == VD_SHM_INLINE ? piece->len : 0);
-    memcpy(shm->link.next, piece, PIECE);
-    publish(shm, vd_shm_word(kind, len), vd_shm_record_end(head(shm), len));
-}
-
 bool vd_shm_has_room(struct vd_shm *shm)
 {
     stay_awake(shm);
-    const bool fits = has_room(shm, PIECE);
+    const bool fits = vd_shm_fits(shm, PIECE);
     note_waiting(shm);
     return fits;
 }
@@ -133,10 +69,10 @@ bool vd_shm_has_room(struct vd_shm *shm)
 static bool place_in_block(struct vd_shm *shm, struct vd_cursor *data, struct vd_shm_piece *piece)
 {
     struct vd_block block;
-    if (data->run < BLOCK_MIN || !vd_block_find(data->at, data->run, &block))
+    if (data->run < VD_SHM_BLOCK_MIN || !vd_block_find(data->at, data->run, &block))
         return false;
     const int slot = vd_shm_export(shm, &block, false);
-    if (slot < 0 || !has_room(shm, PIECE))
+    if (slot < 0 || !vd_shm_fits(shm, PIECE))
         return false;
     piece->place = VD_SHM_IN_BLOCK + slot;
     piece->offset = data->at - block.base;
@@ -144,65 +80,88 @@ static bool place_in_block(struct vd_shm *shm, struct vd_cursor *data, struct vd
     return true;
 }
 
-/* Several pieces to a message let the reader copy out while we still copy in. */
-static bool place_in_bulk(struct vd_shm *shm, struct vd_cursor *data, uint64_t whole, struct vd_shm_piece *piece)
+/* A record with its payload in the ring or the bulk area; a send's first has the head too. */
+struct load {
+    const uint8_t *head;
+    size_t head_len;
+    struct vd_cursor *data;
+    uint64_t whole;
+};
+
+static bool place_inline(struct vd_shm *shm, const struct load *load, struct vd_shm_piece *piece)
 {
-    struct vd_shm_tx *tx = &shm->tx;
-    const size_t at = tx->bulk_used % VD_SHM_BULK;
-    const size_t size = vd_min(vd_max(vd_round_up(whole / 4, VD_CACHE_LINE), BULK_PIECE_MIN), BULK_PIECE_MAX);
-    const size_t len = vd_min(vd_min(data->left, size), VD_SHM_BULK - at);
-    const uint64_t end = tx->bulk_used + vd_round_up(len, VD_CACHE_LINE);
-    if (end - tx->bulk_taken > VD_SHM_BULK) {
-        tx->bulk_taken = vd_min(atomic_load_explicit(&tx->area->bulk_taken, memory_order_acquire), tx->bulk_used);
-        if (end - tx->bulk_taken > VD_SHM_BULK)
-            return false;
-    }
-    if (!has_room(shm, PIECE))
+    if (!vd_shm_fits(shm, PIECE + load->head_len + load->data->left))
         return false;
-    piece->place = VD_SHM_IN_BULK;
-    piece->offset = tx->bulk_used;
-    piece->len = vd_cursor_read(data, tx->area->bulk + at, len);
-    tx->bulk_used = end;
+    vd_copy(shm->link.next + PIECE, load->head, load->head_len);
+    piece->place = VD_SHM_INLINE;
+    piece->len = load->head_len + vd_cursor_read(load->data, shm->link.next + PIECE + load->head_len, INLINE_MAX);
     return true;
 }
 
-/* Writes the next piece of @data, of @whole bytes at first, and completes *@piece. Returns false if it must wait. */
-static bool send_piece(struct vd_shm *shm, enum vd_shm_kind kind, struct vd_cursor *data, uint64_t whole,
-                       struct vd_shm_piece *piece)
+/* Several pieces to a message let the reader copy out while we still copy in. Payload starts a cache line. */
+static bool send_by_bulk(struct vd_shm *shm, enum vd_shm_kind kind, const struct load *load, struct vd_shm_piece *piece)
 {
-    if (data->left <= INLINE_MAX) {
-        if (!has_room(shm, PIECE + data->left))
+    struct vd_shm_tx *tx = &shm->tx;
+    const size_t size = vd_min(vd_max(vd_round_up(load->whole / 4, VD_CACHE_LINE), BULK_PIECE_MIN), BULK_PIECE_MAX);
+    const size_t len = load->data->left < size + size / 2 ? load->data->left : size;
+    const size_t lead = vd_round_up(load->head_len, VD_CACHE_LINE);
+    const size_t span = lead + vd_round_up(len, VD_CACHE_LINE);
+    const uint64_t start =
+        tx->bulk_used % VD_SHM_BULK + span <= VD_SHM_BULK ? tx->bulk_used : vd_round_up(tx->bulk_used, VD_SHM_BULK);
+    if (start + span - tx->bulk_taken > VD_SHM_BULK) {
+        tx->bulk_taken = vd_min(atomic_load_explicit(&tx->area->bulk_taken, memory_order_acquire), tx->bulk_used);
+        if (start + span - tx->bulk_taken > VD_SHM_BULK)
             return false;
-        piece->place = VD_SHM_INLINE;
-        piece->len = vd_cursor_read(data, shm->link.next + PIECE, data->left);
-    } else if ((kind == VD_SHM_SEND || !place_in_block(shm, data, piece)) && !place_in_bulk(shm, data, whole, piece)) {
+    }
+    if (!vd_shm_fits(shm, PIECE))
         return false;
+    piece->place = VD_SHM_IN_BULK;
+    piece->offset = start + lead - load->head_len;
+    piece->len = load->head_len + len;
+    tx->bulk_used = start + span;
+    const bool cached =
+        vd_shm_fill_bulk(shm, tx->area->bulk + start % VD_SHM_BULK + lead, load->head, load->head_len, load->data, len);
+    vd_shm_write_piece(shm, kind, piece);
+    if (cached && load->data->left == 0) {
+        const size_t at = tx->bulk_used % VD_SHM_BULK;
+        tx->warm = tx->area->bulk + at;
+        tx->warm_end = tx->warm + vd_min(vd_min(span, WARM_MAX), VD_SHM_BULK - at);
+    }
+    return true;
+}
+
+/* Writes the next piece, and completes *@piece. Returns false if it must wait. */
+static bool send_piece(struct vd_shm *shm, enum vd_shm_kind kind, const struct load *load, struct vd_shm_piece *piece)
+{
+    if (load->data->left <= INLINE_MAX) {
+        if (!place_inline(shm, load, piece))
+            return false;
+    } else if (kind == VD_SHM_SEND || !place_in_block(shm, load->data, piece)) {
+        return send_by_bulk(shm, kind, load, piece);
     }
     vd_shm_write_piece(shm, kind, piece);
     return true;
 }
 
+bool vd_shm_send_now(struct vd_link *link, const uint8_t *head, size_t head_len, const void *buf, size_t len)
+{
+    struct vd_shm *shm = vd_shm_of(link);
+    struct vd_cursor data = vd_cursor_flat(buf, len);
+    struct vd_shm_piece piece = {.remaining = head_len + len};
+    if (shm->ended || !vd_list_empty(&shm->tx.ops))
+        return false;
+    stay_awake(shm);
+    return send_piece(shm, VD_SHM_SEND, &(struct load){head, head_len, &data, len}, &piece);
+}
+
+static_assert(VD_SHM_MAX_NOW <= BULK_PIECE_MIN, "a message that is sent now is one piece");
+
 /* What an op's scratch words hold. */
 enum { SENT, LENT_UNTIL };
 
-/* The first piece is inline, so that the reader finds the header and can pick a sink while we copy the rest. */
-static bool send_head(struct vd_shm *shm, struct vd_link_op *op)
-{
-    const size_t lead = vd_min(op->data.left, op->data.left <= INLINE_MAX ? INLINE_MAX : VD_LINK_HEAD);
-    const struct vd_shm_piece piece = {
-        .key = op->key, .remaining = op->head_len + op->data.left, .len = op->head_len + lead};
-    if (!has_room(shm, PIECE + piece.len))
-        return false;
-    memcpy(shm->link.next + PIECE, op->head, op->head_len);
-    vd_cursor_read(&op->data, shm->link.next + PIECE + op->head_len, lead);
-    vd_shm_write_piece(shm, VD_SHM_SEND, &piece);
-    op->scratch[SENT] = piece.len;
-    return true;
-}
-
 static bool send_read_request(struct vd_shm *shm, const struct vd_link_op *op)
 {
-    if (shm->tx.read_count == VD_SHM_READS || !has_room(shm, PIECE))
+    if (shm->tx.read_count == VD_SHM_READS || !vd_shm_fits(shm, PIECE))
         return false;
     shm->tx.read_count++;
     vd_shm_write_piece(shm, VD_SHM_READ,
@@ -216,17 +175,15 @@ static bool send_op(struct vd_shm *shm, struct vd_link_op *op)
     if (op->verb == VD_LINK_READ)
         return send_read_request(shm, op);
     const enum vd_shm_kind kind = op->verb == VD_LINK_SEND ? VD_SHM_SEND : VD_SHM_WRITE;
-    if (kind == VD_SHM_SEND && op->scratch[SENT] == 0) {
-        if (!send_head(shm, op))
-            return false;
-        if (op->data.left == 0)
-            return true;
-    }
     const uint64_t slice_end = shm->tx.bulk_used + SLICE;
     do {
-        struct vd_shm_piece piece = {.key = op->key, .addr = op->addr + op->scratch[SENT], .remaining = op->data.left};
-        if (shm->tx.bulk_used >= slice_end ||
-            !send_piece(shm, kind, &op->data, op->scratch[SENT] + op->data.left, &piece))
+        const uint64_t sent = op->scratch[SENT];
+        const struct load load = {op->head, kind == VD_SHM_SEND && sent == 0 ? op->head_len : 0, &op->data,
+                                  sent + op->data.left};
+        struct vd_shm_piece piece = {.key = op->key,
+                                     .addr = kind == VD_SHM_WRITE ? op->addr + sent : 0,
+                                     .remaining = load.head_len + op->data.left};
+        if (shm->tx.bulk_used >= slice_end || !send_piece(shm, kind, &load, &piece))
             return false;
         op->scratch[SENT] += piece.len;
         if (piece.place >= VD_SHM_IN_BLOCK)
@@ -277,7 +234,8 @@ static void send_responses(struct vd_shm *shm)
             vd_shm_refuse(shm, VD_REMOTE_READ);
             return;
         }
-        const bool sent = send_piece(shm, VD_SHM_RESPONSE, &data, read->remaining, &piece);
+        const bool sent =
+            send_piece(shm, VD_SHM_RESPONSE, &(struct load){.data = &data, .whole = read->remaining}, &piece);
         if (read->remaining > 0)
             vd_link_release(read->key);
         if (!sent)
@@ -328,7 +286,7 @@ bool vd_shm_resume(struct vd_shm *shm)
     const uint64_t before = vd_shm_written(shm);
     bool worked = false;
     send_responses(shm);
-    for (struct vd_link_op *op; (op = first_op(shm, &tx->lent)) && op->scratch[LENT_UNTIL] <= ring_taken(shm);) {
+    for (struct vd_link_op *op; (op = first_op(shm, &tx->lent)) && op->scratch[LENT_UNTIL] <= vd_shm_taken(shm);) {
         vd_list_remove(&op->node);
         finish_op(shm, op);
         worked = true;
@@ -342,7 +300,7 @@ bool vd_shm_resume(struct vd_shm *shm)
         return true;
     note_waiting(shm);
     if (tx->wants_writable && vd_list_empty(&tx->ops) &&
-        vd_shm_written(shm) - ring_taken(shm) <= VD_SHM_RING - WRITABLE_SPACE) {
+        vd_shm_written(shm) - vd_shm_taken(shm) <= VD_SHM_RING - WRITABLE_SPACE) {
         tx->wants_writable = false;
         note_waiting(shm);
         shm->link.handler->writable(&shm->link);

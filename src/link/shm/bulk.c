@@ -1,0 +1,80 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Filling the bulk area. Between cores that share no cache, a line is fetched faster from memory than from the other
+ * core, so there the writer stores past its cache: twice to three times the bandwidth, and half the latency at 4 KiB.
+ * Between neighbours that would lose as much. The scheduler moves processes, so the distance is measured as we go.
+ */
+#include "link/shm/shm.h"
+
+#ifdef __x86_64__
+#include <emmintrin.h>
+
+#define SAMPLE_BYTES (128 * VD_KIB)
+#define FAR_NS 75 /* neighbours take about 25 ns, and cores on different dies 120 */
+#define PAST_CACHE_MIN VD_KIB
+#define VOTES_MAX 3
+
+/* Times a load from a line that the reader has written since our last look, less a load that hits. */
+static void measure_distance(struct vd_shm_tx *tx)
+{
+    struct vd_shm_distance *distance = &tx->distance;
+    distance->next_sample = tx->bulk_used + SAMPLE_BYTES;
+    const uint64_t start = vd_now();
+    const uint64_t seen = atomic_load_explicit(&tx->area->beacon, memory_order_acquire);
+    const uint64_t fetched = vd_now();
+    const int64_t cost = (int64_t)(fetched - start) - (int64_t)(vd_now() - fetched);
+    if (seen == distance->last_seen)
+        return;
+    distance->last_seen = seen;
+    if (cost > FAR_NS && distance->votes < VOTES_MAX)
+        distance->votes++;
+    else if (cost <= FAR_NS && distance->votes > 0)
+        distance->votes--;
+    if (distance->votes == 0 || distance->votes == VOTES_MAX)
+        distance->far = distance->votes == VOTES_MAX;
+}
+
+static void stream_lines(uint8_t *to, const uint8_t *from, size_t len)
+{
+#pragma GCC unroll 4
+    for (size_t i = 0; i < len; i += sizeof(__m128i))
+        _mm_stream_si128((__m128i *)(void *)(to + i), _mm_loadu_si128((const __m128i *)(const void *)(from + i)));
+}
+
+static bool fill_past_cache(struct vd_shm_tx *tx, uint8_t *to, const uint8_t *head, size_t head_len,
+                            struct vd_cursor *data, size_t len)
+{
+    const size_t whole_lines = len - len % VD_CACHE_LINE;
+    uint8_t line[VD_CACHE_LINE] = {0};
+    if (tx->bulk_used >= tx->distance.next_sample)
+        measure_distance(tx);
+    if (!tx->distance.far || data->run < len || len < PAST_CACHE_MIN)
+        return false;
+    if (head_len > 0) {
+        memcpy(line + VD_CACHE_LINE - head_len, head, head_len);
+        stream_lines(to - VD_CACHE_LINE, line, VD_CACHE_LINE);
+    }
+    stream_lines(to, data->at, whole_lines);
+    if (whole_lines < len) {
+        memcpy(line, data->at + whole_lines, len - whole_lines);
+        stream_lines(to + whole_lines, line, VD_CACHE_LINE);
+    }
+    _mm_sfence(); /* such stores are not ordered before the record's word otherwise */
+    vd_cursor_skip(data, len);
+    return true;
+}
+#endif
+
+bool vd_shm_fill_bulk(struct vd_shm *shm, uint8_t *to, const uint8_t *head, size_t head_len, struct vd_cursor *data,
+                      size_t len)
+{
+#ifdef __x86_64__
+    if (fill_past_cache(&shm->tx, to, head, head_len, data, len))
+        return false;
+#else
+    (void)shm;
+#endif
+    vd_copy(to - head_len, head, head_len);
+    vd_cursor_read(data, to, len);
+    return true;
+}
