@@ -32,7 +32,8 @@ static void drop_lock(void)
     pthread_mutex_unlock(&lock);
 }
 
-__attribute__((constructor)) static void watch_forks(void)
+/* fork() takes the locks of later handlers first: the regions, the blocks, the descriptors. */
+__attribute__((constructor(102))) static void watch_forks(void)
 {
     pthread_atfork(take_lock, drop_lock, drop_lock);
 }

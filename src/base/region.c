@@ -44,7 +44,7 @@ static void in_child(void)
     lock = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 }
 
-__attribute__((constructor)) static void watch_forks(void)
+__attribute__((constructor(103))) static void watch_forks(void)
 {
     pthread_atfork(before_fork, vd_region_release, in_child);
 }

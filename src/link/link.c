@@ -4,8 +4,6 @@
 
 #include <errno.h>
 
-#pragma weak vd_shm_driver
-
 static const struct vd_link_driver *const drivers[VD_LINK_RDMA + 1] = {
     [VD_LINK_SHM] = &vd_shm_driver,
     [VD_LINK_TCP] = &vd_iwarp_driver,

@@ -1,0 +1,119 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The worker's containers against plain models, on seeded random steps, and the reading of the environment. */
+#include "base/worker.h"
+#include "support/support.h"
+
+#include <stdlib.h>
+
+#define STEPS 200000
+
+static void the_first_timer_is_always_the_earliest(void **unused)
+{
+    (void)unused;
+    static struct vd_timer all[100];
+    struct vd_timers heap = {0};
+    uint64_t state = seed_default();
+    for (int step = 0; step < STEPS / 4; step++) {
+        struct vd_timer *timer = heap.first && step % 3 == 0 ? heap.first : &all[rng_below(&state, COUNT_OF(all))];
+        if (vd_timer_running(timer)) {
+            vd_timers_remove(&heap, timer);
+        } else {
+            timer->deadline = rng_below(&state, 1000);
+            vd_timers_add(&heap, timer);
+        }
+        uint64_t earliest = VD_NEVER;
+        for (size_t i = 0; i < COUNT_OF(all); i++)
+            if (vd_timer_running(&all[i]))
+                earliest = vd_min(earliest, all[i].deadline);
+        assert_int_equal(heap.first ? heap.first->deadline : VD_NEVER, earliest);
+    }
+}
+
+static uint64_t taken;
+
+static void release(struct vd_event *event)
+{
+    free(event);
+}
+
+static void release_last(struct vd_event *event)
+{
+    assert_true(event->completion.len < taken);
+    free(event);
+}
+
+static void add(struct vd_queue *queue, uint64_t number, uint64_t *state)
+{
+    if (vd_queue_has_slot(queue) && rng_below(state, 2)) {
+        vd_queue_fill(queue, (struct vd_completion){.len = number});
+        return;
+    }
+    struct vd_event *event = malloc(sizeof(*event));
+    assert_that(event);
+    const bool last = rng_below(state, 3000) == 0;
+    *event = (struct vd_event){.completion.len = number, .release = last ? release_last : release};
+    if (last)
+        vd_queue_add_last(queue, event);
+    else
+        vd_queue_add(queue, event);
+}
+
+static void completions_keep_their_order_through_wraps_and_overflow(void **unused)
+{
+    (void)unused;
+    static struct vd_queue queue;
+    static struct vd_completion out[2 * VD_QUEUE_SLOTS];
+    uint64_t state = seed_default();
+    uint64_t added = 0;
+    vd_queue_init(&queue);
+    while (added < 10 * STEPS || taken < added) {
+        for (size_t burst = added < 10 * STEPS ? rng_size(&state, COUNT_OF(out)) : 0; burst > 0; burst--)
+            add(&queue, added++, &state);
+        const int max = (int)rng_size(&state, COUNT_OF(out));
+        assert_int_equal(vd_queue_length(&queue), added - taken);
+        assert_int_equal(vd_queue_empty(&queue), added == taken);
+        const int count = vd_queue_take(&queue, out, max);
+        assert_int_equal(count, vd_min(max, added - taken));
+        for (int i = 0; i < count; i++)
+            assert_int_equal(out[i].len, taken++);
+    }
+    vd_queue_clear(&queue);
+}
+
+static struct vd_settings read_with(const char *name, const char *value, int status)
+{
+    struct vd_settings settings;
+    char error[VD_ERROR_MAX] = "";
+    setenv(name, value, 1);
+    assert_status(vd_settings_read(&settings, error), status);
+    assert_true(status == 0 || (strstr(error, name) && !strchr(error, '\033')));
+    unsetenv(name);
+    return settings;
+}
+
+static void settings_forgive_case_and_space_and_name_what_is_wrong(void **unused)
+{
+    (void)unused;
+    assert_int_equal(read_with("VIADUCT_LINK", " TCP\r\n", 0).link, VD_LINK_TCP);
+    assert_int_equal(read_with("VIADUCT_LINK", "", 0).link, VD_LINK_AUTO);
+    assert_false(read_with("VIADUCT_CRC", "Off", 0).crc);
+    assert_true(read_with("VIADUCT_CRC", "1", 0).crc);
+    assert_int_equal(read_with("VIADUCT_PORTS", "7000 - 7099\n", 0).port_max, 7099);
+    assert_int_equal(read_with("VIADUCT_PORTS", "65535", 0).port_min, 65535);
+    read_with("VIADUCT_LINK", "udp\033[2J", -EINVAL);
+    read_with("VIADUCT_CRC", "maybe", -EINVAL);
+    read_with("VIADUCT_LOG", "all", -EINVAL);
+    read_with("VIADUCT_PORTS", "7099-7000", -EINVAL);
+    read_with("VIADUCT_PORTS", "1-65536", -EINVAL);
+    read_with("VIADUCT_PORTS", "7000-", -EINVAL);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_first_timer_is_always_the_earliest),
+        cmocka_unit_test(completions_keep_their_order_through_wraps_and_overflow),
+        cmocka_unit_test(settings_forgive_case_and_space_and_name_what_is_wrong),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,170 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * A shared-memory client written from docs/connecting.md and docs/protocol.md, with none of the library's code. Its
+ * bytes and offsets are version 1 of the protocol: later versions must still accept them.
+ */
+#include "support/support.h"
+#include "viaduct.h"
+#include "wire_bytes.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+enum { RING = 4096, BULK = 36864, AREA_LEN = BULK + 512 * 1024, STATE = 260 };
+#define WORD(kind, len) U32(len), kind, 0xc3, 0xa7, 0xd5
+#define SECOND_LAP_WORD(kind, len) U32(len), kind, 0x3c, 0x58, 0x2a
+
+static struct vd_worker *worker;
+static struct vd_conn *conn;
+static int sock;
+
+static struct vd_completion completes(enum vd_op op, int status)
+{
+    struct vd_completion done;
+    assert_int_equal(vd_wait(worker, &done, 1, patience_ms()), 1);
+    assert_int_equal(done.op, op);
+    assert_status(done.status, status);
+    return done;
+}
+
+/* Sends or receives a note with a descriptor. */
+static int pass_fd(const uint8_t *note, size_t len, int fd)
+{
+    _Alignas(struct cmsghdr) uint8_t control[CMSG_SPACE(sizeof(fd))] = {0};
+    struct iovec iov = {(void *)note, len};
+    struct msghdr message = {.msg_iov = &iov, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof(control)};
+    struct cmsghdr *header = (struct cmsghdr *)control;
+    *header = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof(fd)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    memcpy(CMSG_DATA(header), &fd, sizeof(fd));
+    assert_int_equal(fd < 0 ? recvmsg(sock, &message, MSG_DONTWAIT) : sendmsg(sock, &message, 0), len);
+    memcpy(&fd, CMSG_DATA(header), sizeof(fd));
+    return fd;
+}
+
+static uint8_t *map_area(int fd)
+{
+    uint8_t *area = mmap(NULL, AREA_LEN, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    assert_that(area != MAP_FAILED);
+    return area;
+}
+
+static void put_at(uint8_t *to, const uint8_t *bytes, size_t len)
+{
+    memcpy(to, bytes, len);
+}
+
+static void ring_bell(void)
+{
+    assert_sys(send(sock, BYTES(1), 0));
+}
+
+/* Goes as far as the server's accept, and returns the server's area. */
+static uint8_t *request(void)
+{
+    struct vd_listener *listener;
+    uint8_t addr[VD_ADDR_MAX];
+    uint8_t note[1100];
+    size_t size = sizeof(addr);
+    struct sockaddr_un name = {.sun_family = AF_UNIX};
+    assert_status(vd_worker_create(NULL, &worker), 0);
+    assert_status(vd_listen(worker, "127.0.0.1:0", NULL, &listener), 0);
+    assert_status(vd_listener_addr(listener, addr, &size), 0);
+    const int len = sprintf(name.sun_path + 1, "viaduct/127.0.0.1:%d", addr[2] << 8 | addr[3]);
+    sock = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+    assert_sys(connect(sock, (struct sockaddr *)&name, offsetof(struct sockaddr_un, sun_path) + 1 + len));
+
+    assert_sys(send(sock, BYTES(2, 16, 1, U16(0), U32(0), U64(0), U32(0), U32(0), U32(8192), U32(0), U32(100), U32(65536),
+                          U32(0), U32(0), U64(0), U64(0), U64(0)), 0));
+    conn = completes(VD_OP_REQUEST, 0).conn;
+    assert_status(vd_accept(conn, NULL), 0);
+    assert_true(recv(sock, note, sizeof(note), MSG_DONTWAIT) >= 73);
+    assert_memory_equal(note, "\2\23\1", 3);
+    const int fd = pass_fd(note, 32, -1);
+    assert_memory_equal(note, "\3\1", 2);
+    uint8_t *area = map_area(fd);
+    close(fd);
+    return area;
+}
+
+static uint8_t *offer_area(int seals, size_t len)
+{
+    const int fd = memfd_create("test", MFD_ALLOW_SEALING);
+    assert_sys(ftruncate(fd, (off_t)len));
+    assert_sys(fcntl(fd, F_ADD_SEALS, seals));
+    uint8_t *area = map_area(fd);
+    put_at(area + RING, BYTES(WORD(1, 4), 23, 1, U16(0)));
+    pass_fd((const uint8_t[32]){3, 1, 1}, 32, fd);
+    close(fd);
+    return area;
+}
+
+static int finish(void **unused)
+{
+    (void)unused;
+    close(sock);
+    vd_worker_destroy(worker);
+    return 0;
+}
+
+static void messages_pass_both_ways_and_round_the_ring(void **unused)
+{
+    (void)unused;
+    char text[16] = "";
+    const uint8_t *theirs = request();
+    uint8_t *ours = offer_area(F_SEAL_SHRINK, AREA_LEN);
+    completes(VD_OP_CONNECT, 0);
+
+    put_at(ours + RING + 32, BYTES(WORD(1, 10), 1, 0x12, 0, 0, U32(0), 'o', 'n'));
+    put_at(ours + BULK + 128, BYTES(1, 0x12, 0, 0, U32(1), 'e', ' '));
+    put_at(ours + RING + 64, BYTES(WORD(3, 40), U32(0), U32(1), U64(0), U64(10), U32(10), U32(0), U64(128)));
+    put_at(ours + RING + 128, BYTES(WORD(2, 0)));
+    put_at(ours + RING, BYTES(SECOND_LAP_WORD(1, 10), 1, 0x12, 0, 0, U32(2), 'b', 'y'));
+    ring_bell();
+    for (int i = 0; i < 3; i++) {
+        assert_status(vd_recv(conn, text + 2 * i, 2, NULL), 0);
+        completes(VD_OP_RECV, 0);
+    }
+    assert_string_equal(text, "one by");
+    const uint8_t taken[] = {U64(32768 + 32), U64(138)};
+    assert_memory_equal(ours, taken, sizeof(taken));
+
+    assert_status(vd_send_tagged(conn, "8 bytes!", 8, 7, NULL), 0);
+    const uint8_t record[] = {WORD(1, 24), 1, 0x43, 0, 0, U32(0), U64(7), '8', ' ', 'b', 'y', 't', 'e', 's', '!'};
+    assert_memory_equal(theirs + RING, record, sizeof(record));
+    completes(VD_OP_SEND, 0);
+
+    put_at(ours + RING + 32, BYTES(SECOND_LAP_WORD(1, 24), REPORT(6, 0, 0, 0)));
+    ring_bell();
+    completes(VD_OP_DISCONNECT, -ESHUTDOWN);
+    assert_int_not_equal(theirs[STATE], 0);
+}
+
+static void an_area_that_could_shrink_is_refused(void **unused)
+{
+    (void)unused;
+    request();
+    offer_area(F_SEAL_GROW, AREA_LEN);
+    completes(VD_OP_CONNECT, -EPROTO);
+}
+
+static void an_area_that_is_too_small_is_refused(void **unused)
+{
+    (void)unused;
+    request();
+    offer_area(F_SEAL_SHRINK, AREA_LEN - 1);
+    completes(VD_OP_CONNECT, -EPROTO);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_teardown(messages_pass_both_ways_and_round_the_ring, finish),
+        cmocka_unit_test_teardown(an_area_that_could_shrink_is_refused, finish),
+        cmocka_unit_test_teardown(an_area_that_is_too_small_is_refused, finish),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
