@@ -148,7 +148,8 @@ void vd_conn_unref(struct vd_conn *conn)
 {
     if (--conn->refs > 0)
         return;
-    vd_cm_release(conn);
+    if (conn->setup.cm)
+        vd_cm_release(conn);
     vd_source_leave(conn);
     vd_task_cancel(&conn->task);
     vd_list_unlink(&conn->node);

@@ -68,8 +68,14 @@ static void keep(struct vd_link *link)
 
 void script_open(struct script *script, const struct vd_conn_opts *opts, uint32_t slots)
 {
-    static const struct vd_link_ops ops = {.reserve = reserve, .commit = commit, .post = post, .expose = vd_window_expose,
-                                           .withdraw = vd_window_withdraw, .close = close_link, .stop = stop, .free = keep};
+    static const struct vd_link_ops ops = {.reserve = reserve,
+                                           .commit = commit,
+                                           .post = post,
+                                           .expose = vd_window_expose,
+                                           .withdraw = vd_window_withdraw,
+                                           .close = close_link,
+                                           .stop = stop,
+                                           .free = keep};
     struct vd_completion connected;
     *script = (struct script){0};
     vd_list_init(&script->waiting);

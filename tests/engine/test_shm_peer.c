@@ -36,7 +36,8 @@ static int pass_fd(const uint8_t *note, size_t len, int fd)
 {
     _Alignas(struct cmsghdr) uint8_t control[CMSG_SPACE(sizeof(fd))] = {0};
     struct iovec iov = {(void *)note, len};
-    struct msghdr message = {.msg_iov = &iov, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof(control)};
+    struct msghdr message = {
+        .msg_iov = &iov, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof(control)};
     struct cmsghdr *header = (struct cmsghdr *)control;
     *header = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof(fd)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
     memcpy(CMSG_DATA(header), &fd, sizeof(fd));
@@ -77,8 +78,10 @@ static uint8_t *request(void)
     sock = socket(AF_UNIX, SOCK_SEQPACKET, 0);
     assert_sys(connect(sock, (struct sockaddr *)&name, offsetof(struct sockaddr_un, sun_path) + 1 + len));
 
-    assert_sys(send(sock, BYTES(2, 16, 1, U16(0), U32(0), U64(0), U32(0), U32(0), U32(8192), U32(0), U32(100), U32(65536),
-                          U32(0), U32(0), U64(0), U64(0), U64(0)), 0));
+    assert_sys(send(sock,
+                    BYTES(2, 16, 1, U16(0), U32(0), U64(0), U32(0), U32(0), U32(8192), U32(0), U32(100), U32(65536),
+                          U32(0), U32(0), U64(0), U64(0), U64(0)),
+                    0));
     conn = completes(VD_OP_REQUEST, 0).conn;
     assert_status(vd_accept(conn, NULL), 0);
     assert_true(recv(sock, note, sizeof(note), MSG_DONTWAIT) >= 73);

@@ -216,12 +216,12 @@ static void what_breaks_the_protocol_ends_the_connection(void **unused)
         if (type == 0 || (type > 13 && type < 32) || type > 37)
             ends_with((const uint8_t[64]){type, [4] = 1}, 64, -EPROTO);
     ends_with(buf, 0, -EPROTO);
-    ends_with(BYTES(1, 0x0a, 0, 0, U32(1), 'x'), -EPROTO);         /* out of sequence */
-    ends_with(BYTES(1, 0x12, 0, 0, U32(0), 'x'), -EPROTO);         /* shorter than it says */
-    ends_with(BYTES(1, 0x06, 0, 0, U32(0), U64(0)), -EPROTO);      /* a fourth layout */
-    ends_with(BYTES(5, 0, 0, 0, U32(1)), -EPROTO);                 /* DONE without an OK */
-    ends_with(BYTES(REPORT(1, 0, 1, 0)), -EPROTO);                 /* a result for nothing */
-    ends_with(BYTES(REPORT(4, 0, 0, 1)), -EPROTO);                 /* credit that was never spent */
+    ends_with(BYTES(1, 0x0a, 0, 0, U32(1), 'x'), -EPROTO);    /* out of sequence */
+    ends_with(BYTES(1, 0x12, 0, 0, U32(0), 'x'), -EPROTO);    /* shorter than it says */
+    ends_with(BYTES(1, 0x06, 0, 0, U32(0), U64(0)), -EPROTO); /* a fourth layout */
+    ends_with(BYTES(5, 0, 0, 0, U32(1)), -EPROTO);            /* DONE without an OK */
+    ends_with(BYTES(REPORT(1, 0, 1, 0)), -EPROTO);            /* a result for nothing */
+    ends_with(BYTES(REPORT(4, 0, 0, 1)), -EPROTO);            /* credit that was never spent */
     ends_with(BYTES(REPORT(5, 3, 0, 0)), -ENOBUFS);
     ends_with(BYTES(REPORT(6, 0, 0, 0)), -ESHUTDOWN);
 }

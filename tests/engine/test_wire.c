@@ -34,7 +34,8 @@ static void eager_headers_survive_and_need_all_their_bytes(void **unused)
     (void)unused;
     uint64_t state = seed_default();
     for (int round = 0; round < ROUNDS; round++) {
-        struct vd_eager in = {rng_below(&state, 3), rng_below(&state, 4), rng_size(&state, VD_EAGER_LEN_MAX), 0, 0, 0, 0};
+        struct vd_eager in = {
+            rng_below(&state, 3), rng_below(&state, 4), rng_size(&state, VD_EAGER_LEN_MAX), 0, 0, 0, 0};
         struct vd_eager out;
         uint8_t bytes[VD_EAGER_HEADER_MAX];
         in.sequence = in.layout != VD_LAYOUT_BARE ? rng_next(&state) : 0;

@@ -25,6 +25,7 @@ target_sources(fuzz_command PRIVATE ${cli}/output.c ${cli}/bench/plan.c ${cli}/t
 target_include_directories(fuzz_command PRIVATE ${cli})
 target_link_libraries(fuzz_command PRIVATE jansson)
 
+target_sources(fuzz_vi PRIVATE ../engine/script_link.c)
 target_sources(fuzz_smbd_bridge PRIVATE ../../src/cli/smbd/smb2.c ../../src/cli/smbd/bridge/rewrite.c)
 
 if(TARGET viaduct-fi)

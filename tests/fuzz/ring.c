@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Fuzzes the reader of a shared-memory ring: the input is the peer's ring, with its words stamped so that they count. */
+/* Fuzzes the reader of a shared-memory ring: the input is the peer's ring, with its words stamped so that they count.
+ */
 #include "base/fd.h"
 #include "link/shm/shm.h"
 
@@ -58,13 +59,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     static struct vd_block block;
     int fds[2];
     void *base;
-    if (!worker && (vd_worker_create(NULL, &worker) != 0 || vd_alloc(4096, &base) != 0 || !vd_block_find(base, 1, &block)))
+    if (!worker &&
+        (vd_worker_create(NULL, &worker) != 0 || vd_alloc(4096, &base) != 0 || !vd_block_find(base, 1, &block)))
         abort();
     if (size == 0 || size > VD_SHM_RING || socketpair(AF_UNIX, SOCK_SEQPACKET, 0, fds) != 0)
         return 0;
     struct vd_shm *reader = make_end(worker, fds[0]);
     struct vd_shm *writer = make_end(worker, fds[1]);
-    struct vd_window window = {.data = vd_cursor_flat(window_bytes, sizeof(window_bytes)), .rights = VD_REMOTE_READ | VD_REMOTE_WRITE};
+    struct vd_window window = {.data = vd_cursor_flat(window_bytes, sizeof(window_bytes)),
+                               .rights = VD_REMOTE_READ | VD_REMOTE_WRITE};
     struct vd_link_op read = {.verb = VD_LINK_READ, .data = vd_cursor_flat(fetched, sizeof(fetched)), .done = on_done};
     const size_t start = data[0] % 2 ? VD_SHM_RING - (data[0] / 2 + 1) * (size_t)VD_SHM_SLOT : 0;
     awaiting_rest = false;

@@ -153,7 +153,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     input = vd_cursor_flat(data, size);
     pending = closed = 0;
     const uint8_t mode = byte();
-    script_open(&script, &(struct vd_conn_opts){.reliability = mode % 3, .flags = mode / 3 & VD_CONN_STRICT}, mode & 0x80 ? 16 : 0);
+    script_open(&script, &(struct vd_conn_opts){.reliability = mode % 3, .flags = mode / 3 & VD_CONN_STRICT},
+                mode & 0x80 ? 16 : 0);
     script.link.own_keys = mode & 0x40;
     if (vd_mr_register(memory, 5000, VD_REMOTE_READ | VD_REMOTE_WRITE | VD_REMOTE_ATOMIC, &offsets, &mr) != 0)
         abort();
