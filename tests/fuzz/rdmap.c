@@ -83,6 +83,9 @@ static size_t build_stream(struct vd_cursor *input, const struct vd_mpa_terms *t
         memset(segment + header_len, PAYLOAD_BYTE, len);
         if (step & 0x80)
             vd_cursor_read(input, segment + header_len, vd_min(len, VD_RDMAP_READ_LEN));
+        else if (header.opcode == VD_RDMAP_READ_REQUEST)
+            vd_rdmap_read_encode(&(struct vd_rdmap_read){.source_key = header.key, .len = next_byte(input)},
+                                 segment + header_len);
         end += vd_mpa_seal(stream + end, header_len + len, terms, 0);
         header.offset = header.last ? 0 : header.offset + len;
         msns[vd_ddp_queue(header.opcode)] += header.last && !vd_ddp_tagged(header.opcode);

@@ -155,6 +155,40 @@ static void a_full_link_says_when_it_has_room_again(void **unused)
     close(fd);
 }
 
+/* Spins, as a program that never sleeps does. */
+static void poll_for_message(struct end *end)
+{
+    for (const int64_t since = clock_ms(); vd_list_empty(&end->inbox); vd_poll(rig.worker, NULL, 0))
+        assert_that(clock_ms() - since < patience_ms());
+    end_receive(end);
+}
+
+static void a_busy_link_needs_no_epoll_and_returns_to_it_for_a_sleep(void **unused)
+{
+    (void)unused;
+    int fd;
+    struct end *end = raw_establish(&fd, false);
+    struct vd_iwarp *iw = vd_iwarp_of(end->link);
+    uint32_t msn = 2;
+    for (; iw->watch.events != 0; msn++) {
+        assert_that(msn < 100);
+        raw_write(fd, untagged(SEND, 0, msn, 0, hex("00")));
+        poll_for_message(end);
+    }
+    fill(end);
+    vd_watch_stop(rig.worker, &iw->watch);
+    for (const int64_t since = clock_ms(); end->writable == 0; vd_poll(rig.worker, NULL, 0)) {
+        assert_that(clock_ms() - since < patience_ms());
+        bytes_within(fd, 0);
+    }
+
+    rig_await(vd_worker_arm(rig.worker) == 0);
+    assert_true(iw->watch.events & EPOLLIN);
+    raw_write(fd, untagged(SEND, 0, msn, 0, hex("2a")));
+    end_expect_message(end, "*", 1);
+    close(fd);
+}
+
 static void a_terminate_waits_for_what_was_queued(void **unused)
 {
     (void)unused;
@@ -262,6 +296,7 @@ int main(void)
         rig_test(markers_are_inserted_for_a_peer_that_asks),
         rig_test(the_first_message_of_a_round_leaves_at_once_and_the_rest_together),
         rig_test(a_full_link_says_when_it_has_room_again),
+        rig_test(a_busy_link_needs_no_epoll_and_returns_to_it_for_a_sleep),
         rig_test(a_terminate_waits_for_what_was_queued),
         rig_test(reads_keep_within_ord_and_hold_back_what_follows),
         rig_test(what_the_peer_sent_is_delivered_although_a_send_failed),

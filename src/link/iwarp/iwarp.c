@@ -13,7 +13,7 @@
 
 #define MAX_RECV (2 * VD_MIB)
 #define MAX_EAGER (1 * VD_MIB)
-#define HOT_SOCKETS_MAX 2 /* with more, asking epoll first is cheaper than trying each */
+#define HOT_SOCKETS_MAX 2    /* with more, asking epoll first is cheaper than trying each */
 #define STREAK_TO_UNWATCH 32 /* in epoll, each arrival costs 3% more; leaving and returning costs two system calls */
 #define NUDGE_FIRST_MS 20
 #define NUDGE_LAST_MS 2000
@@ -393,8 +393,9 @@ static void reminder_fired(struct vd_timer *timer)
     struct vd_iwarp *iw = VD_CONTAINER(timer, struct vd_iwarp, reminder);
     if (iw->state == VD_IWARP_LINGERING) {
         linger(iw);
-    } else if (iw->state < VD_IWARP_LINGERING && !iw->rx.heard && !iw->rx.deaf && iw->tx.position > 0) {
-        vd_iwarp_nudge(iw);
+    } else if (iw->state < VD_IWARP_LINGERING && !iw->rx.heard && !iw->rx.deaf) {
+        if (iw->tx.position > 0)
+            vd_iwarp_nudge(iw);
         if (iw->reminder_ms < NUDGE_LAST_MS)
             remind_in(iw, 10 * iw->reminder_ms);
     }

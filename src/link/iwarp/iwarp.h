@@ -88,6 +88,7 @@ struct vd_iwarp_tx {
 
     unsigned round;      /* the worker's, when a message last left without waiting */
     bool corked;         /* we are in an upcall, and will flush after it */
+    bool tail_waits;     /* in the kernel, until the next flush */
     bool held;           /* a responder may not send first */
     bool blocked;        /* the socket is full */
     bool wants_room;     /* `writable` is owed */
@@ -106,7 +107,7 @@ struct vd_iwarp {
     struct vd_iwarp_setup *setup; /* setup.c's, until the link is up */
     struct vd_watch watch;
     struct vd_poller poller;
-    bool polled; /* counted in worker->polled_sockets */
+    bool polled;     /* counted in worker->polled_sockets */
     unsigned streak; /* polls that have found input since then */
     struct vd_task task;
     uint32_t timeout_ms;

@@ -286,6 +286,8 @@ static int listen_link(struct vd_worker *worker, const struct vd_addr *addr, con
     if (status < 0) {
         char text[VD_ADDR_TEXT_MAX];
         free(listener);
+        if (status == -EADDRINUSE && vd_addr_port(addr) == 0 && worker->settings.port_min != 0)
+            return status; /* vd_link_bind() has named the range */
         return vd_worker_fail(worker, status, "cannot listen on %s: %s", vd_addr_text(addr, text), vd_strerror(status));
     }
     *out = &listener->common;

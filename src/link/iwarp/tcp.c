@@ -123,6 +123,11 @@ int vd_tcp_peer(int fd, struct vd_addr *out)
     return name_of(fd, true, out);
 }
 
+void vd_tcp_cork(int fd, bool on)
+{
+    (void)set_option(fd, IPPROTO_TCP, TCP_CORK, on);
+}
+
 size_t vd_tcp_mss(int fd)
 {
     int mss = 0;

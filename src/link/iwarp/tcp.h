@@ -20,6 +20,7 @@ int vd_tcp_error(int fd);
 int vd_tcp_local(int fd, struct vd_addr *out);
 int vd_tcp_peer(int fd, struct vd_addr *out);
 
+void vd_tcp_cork(int fd, bool on);
 size_t vd_tcp_mss(int fd);
 /* Whether a send would now make headway, or fail. */
 bool vd_tcp_writable(int fd);
