@@ -80,11 +80,11 @@ static int send_startup(struct vd_iwarp *iw, const struct vd_mpa_startup *frame)
 }
 
 /* Reads no byte behind the frame. Returns 0, -EAGAIN, -EPROTO, or why the connection ended. */
-static int read_startup(struct vd_iwarp *iw, struct vd_mpa_startup *out)
+static int read_startup(struct vd_iwarp *iw, bool reply, struct vd_mpa_startup *out)
 {
     struct vd_iwarp_setup *setup = iw->setup;
     for (;;) {
-        const int due = vd_mpa_startup_decode(setup->bytes, setup->len, !setup->listener, out);
+        const int due = vd_mpa_startup_decode(setup->bytes, setup->len, reply, out);
         if (due <= 0)
             return due;
         const ssize_t len = recv(iw->fd, setup->bytes + setup->len, due, 0);
@@ -150,7 +150,7 @@ static int retry_plainly(struct vd_iwarp *iw)
 static int take_reply(struct vd_iwarp *iw)
 {
     struct vd_mpa_startup reply = {0};
-    const int status = read_startup(iw, &reply);
+    const int status = read_startup(iw, true, &reply);
     if (status == -ECONNRESET && iw->setup->len == 0 && !iw->setup->plain)
         return retry_plainly(iw);
     if (status < 0)
@@ -198,7 +198,7 @@ static int take_request(struct vd_iwarp *iw)
 {
     struct vd_link_listener *listener = &iw->setup->listener->common;
     struct vd_mpa_startup request = {0};
-    int status = read_startup(iw, &request);
+    int status = read_startup(iw, false, &request);
     if (status < 0)
         return status;
     const struct vd_mpa_startup reply = vd_mpa_answer(&iw->terms, &request);
