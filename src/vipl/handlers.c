@@ -22,7 +22,8 @@ static const char *const error_texts[] = {
 void log_line(const char *format, ...)
 {
     const char *level = getenv("VIADUCT_LOG");
-    if (!level || !*level || strcasecmp(level, "off") == 0)
+    char word[8];
+    if (!level || sscanf(level, "%7s", word) != 1 || strcasecmp(word, "off") == 0)
         return;
     char line[512];
     va_list args;

@@ -157,6 +157,7 @@ static void recheck_all(struct nic *nic)
 {
     for (struct handle *vi = LIST_FIRST(&nic->objects[KIND_VI]); vi; vi = LIST_NEXT(vi, link))
         queues_recheck((struct vi *)vi);
+    nic_progress(nic);
 }
 
 VIP_RETURN VipDeregisterMem(VIP_NIC_HANDLE NicHandle, VIP_PVOID VirtualAddress, VIP_MEM_HANDLE MemoryHandle)

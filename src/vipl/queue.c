@@ -212,7 +212,8 @@ static uint32_t refusal_errors(const struct vi *vi, const struct work *work, int
         return VIP_STATUS_RDMA_PROT_ERROR;
     if (work->queue->is_recv)
         return status == -EMSGSIZE ? VIP_STATUS_LENGTH_ERROR : work->fault;
-    return vi->attributes.ReliabilityLevel == VIP_SERVICE_RELIABLE_RECEPTION ? VIP_STATUS_REMOTE_DESC_ERROR : 0;
+    return vi->attributes.ReliabilityLevel == VIP_SERVICE_RELIABLE_RECEPTION ? VIP_STATUS_REMOTE_DESC_ERROR
+                                                                             : VIP_STATUS_DESC_FLUSHED_ERROR;
 }
 
 static uint32_t flush_errors(int status)

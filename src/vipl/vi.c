@@ -186,8 +186,10 @@ VIP_RETURN VipSetViAttributes(VIP_VI_HANDLE ViHandle, VIP_VI_ATTRIBUTES *ViAttri
     const struct vd_protection protection = ptag_protection(nic, ptag, ViAttribs);
     if (vi->conn)
         vd_conn_protect(vi->conn, &protection);
-    if (retagged)
+    if (retagged) {
         queues_recheck(vi);
+        nic_progress(nic);
+    }
     return nic_leave(nic, VIP_SUCCESS);
 }
 

@@ -45,7 +45,10 @@ void queues_advance(struct vi *vi);
 /* Takes in the completion of a send, receive, put or get. */
 void queue_complete(struct nic *nic, const struct vd_completion *completion);
 
-/* Makes sure that no descriptor of @vi touches memory that it has just lost the right to. */
+/*
+ * Makes sure that no descriptor of @vi touches memory that it has just lost the right to. Make progress before, and
+ * again before letting go of the lock, which takes in the receives that this cancels.
+ */
 void queues_recheck(struct vi *vi);
 
 /* Frees what is in @queue, without touching any descriptor. */
