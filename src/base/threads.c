@@ -202,8 +202,9 @@ static void *run_thread(void *arg)
         if (!park)
             work_a_shift(worker);
         vd_worker_leave_guarded(worker);
-        if (park)
-            sem_wait(&threads->kick);
+        const struct timespec never = vd_timespec(VD_NEVER);
+        if (park) /* not sem_wait(): programs older than POSIX semaphores define their own */
+            sem_clockwait(&threads->kick, CLOCK_MONOTONIC, &never);
         stand_back(threads);
         vd_worker_enter_guarded(worker);
     }
