@@ -49,6 +49,15 @@ ALWAYS_INLINE bool work_is_rdma(const struct work *work)
     return op == VIP_STATUS_OP_RDMA_WRITE || op == VIP_STATUS_OP_RDMA_READ;
 }
 
+/*
+ * ARMCI, whose VIs have no tag, posts receives that run past their region and relies on its messages being shorter. On
+ * such a VI the last segment of a receive ends with its region.
+ */
+ALWAYS_INLINE bool work_may_overhang(const struct vi *vi, const struct work *work, unsigned index)
+{
+    return !vi->ptag && work->queue->is_recv && index + 1 == work->segments;
+}
+
 /* Checks what all descriptors have in common and fills @out, which starts empty. */
 ALWAYS_INLINE uint32_t work_gather(const struct vi *vi, const struct work *work, struct pieces *out)
 {
@@ -60,14 +69,19 @@ ALWAYS_INLINE uint32_t work_gather(const struct vi *vi, const struct work *work,
 
     struct region *region = work->home; /* data is often beside its descriptor, or beside the piece before */
     for (unsigned i = work_is_rdma(work); i < work->segments; i++) {
-        const VIP_DATA_SEGMENT segment = desc_segments(work->desc)[i].Local;
+        VIP_DATA_SEGMENT segment = desc_segments(work->desc)[i].Local;
         if (segment.Length == 0)
             continue;
         if (segment.Handle != region->key)
             region = region_find(vi->handle.nic, segment.Handle);
-        if (!region || !region_admits(region, vi->ptag) ||
-            !region_covers(region, (uintptr_t)segment.Data.Address, segment.Length))
+        if (!region || !region_admits(region, vi->ptag))
             return VIP_STATUS_PROTECTION_ERROR;
+        const uintptr_t start = (uintptr_t)segment.Data.Address;
+        if (!region_covers(region, start, segment.Length)) {
+            if (!work_may_overhang(vi, work, i) || !region_covers(region, start, 1))
+                return VIP_STATUS_PROTECTION_ERROR;
+            segment.Length = (VIP_UINT32)(region->start + region->len - start);
+        }
         if (!out->region)
             out->region = region;
         out->scattered |= region != out->region;

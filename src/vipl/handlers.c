@@ -78,7 +78,7 @@ static void *run_handlers(void *arg)
         }
         if (STAILQ_EMPTY(&nic->handlers.due) || nic->exiting) {
             nic_unlock(nic);
-            sem_wait(&nic->handlers.work);
+            sleep_on(&nic->handlers.work, NEVER);
         } else {
             deliver(nic);
         }

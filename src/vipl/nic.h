@@ -76,6 +76,9 @@ LIST_HEAD(waiters, waiter);
 /* Returns the deadline for a VIPL time-out. */
 uint64_t deadline_after(VIP_ULONG timeout_ms);
 
+/* Waits for @semaphore, but may return early. Do not hold the lock. */
+void sleep_on(sem_t *semaphore, uint64_t deadline);
+
 /*
  * Makes progress, without the lock, until wake() or @deadline.
  * Returns VIP_SUCCESS; VIP_TIMEOUT; or VIP_INVALID_PARAMETER if the object is gone and must not be touched again.

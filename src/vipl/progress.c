@@ -32,6 +32,14 @@ uint64_t deadline_after(VIP_ULONG timeout_ms)
     return timeout_ms >= VIP_INFINITE ? NEVER : now_ns() + (uint64_t)timeout_ms * NS_PER_MS;
 }
 
+/* Never sem_wait(): MP_Lite, for one, defines a function of that name, which would take the place of the C library's.
+ */
+void sleep_on(sem_t *semaphore, uint64_t deadline)
+{
+    const struct timespec until = {.tv_sec = (time_t)(deadline / NS_PER_S), .tv_nsec = (long)(deadline % NS_PER_S)};
+    sem_clockwait(semaphore, CLOCK_MONOTONIC, &until);
+}
+
 static inline void dispatch(struct nic *nic, const struct vd_completion *batch, int count)
 {
     for (int i = 0; i < count && !nic->closing; i++) {
@@ -122,14 +130,10 @@ static void spin(struct nic *nic, const struct waiter *self)
 
 static void follow(struct nic *nic, struct waiter *self, uint64_t deadline)
 {
-    const struct timespec until = {.tv_sec = (time_t)(deadline / NS_PER_S), .tv_nsec = (long)(deadline % NS_PER_S)};
     sem_init(&self->alarm, 0, 0);
     self->asleep = true;
     nic_unlock(nic);
-    if (deadline == NEVER)
-        sem_wait(&self->alarm);
-    else
-        sem_clockwait(&self->alarm, CLOCK_MONOTONIC, &until);
+    sleep_on(&self->alarm, deadline);
     nic_lock(nic);
     self->asleep = false;
     sem_destroy(&self->alarm);

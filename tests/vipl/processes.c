@@ -163,6 +163,12 @@ static void closing_a_nic_releases_all_that_it_had(struct end *end)
         assert_that(clock_ms() < deadline);
 }
 
+/* MP_Lite has a function of this name, which the dynamic linker gives to every library in place of the real one. */
+__attribute__((visibility("default"))) int sem_wait(int id)
+{
+    fail_because("a library has called the program's own sem_wait(%d)", id);
+}
+
 #define ALONE_ON_BOTH_LINKS(body) \
     SCENARIO(run_alone, body, "shm", RD, #body " (shm)"), SCENARIO(run_alone, body, "tcp", RD, #body " (tcp)")
 

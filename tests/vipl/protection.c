@@ -138,6 +138,28 @@ static void a_vi_without_a_tag_reaches_every_region_of_its_nic(struct end *end)
     }
 }
 
+static void without_a_tag_a_receive_ends_with_its_region(struct end *end)
+{
+    VIP_PROTECTION_HANDLE ptag = end->attributes.Ptag;
+    end->attributes.Ptag = NULL;
+    end->vi = new_vi(end, NULL, NULL);
+    connect_ends(end);
+    for (size_t len = 16; len <= 17; len++) {
+        VIP_DESCRIPTOR *desc = end->server ? recv_desc(end, 1000) : send_desc(end, len, 1);
+        if (end->server) {
+            desc->DS[0].Local.Handle = register_memory(end, data_of(desc), 16, ptag, false, false);
+            post_recv(end, desc);
+            peer_barrier(end->peer);
+            expect_recv(end, len == 16 ? 0 : VIP_STATUS_LENGTH_ERROR);
+            assert_that(is_zero((uint8_t *)data_of(desc) + 16, 1000 - 16));
+        } else {
+            peer_barrier(end->peer);
+            post_send(end, desc);
+            expect_send(end, 0);
+        }
+    }
+}
+
 static uint8_t *map_pages(size_t len)
 {
     uint8_t *pages = mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -265,6 +287,7 @@ int main(int argc, char **argv)
         AT_RELIABLE_LEVELS(a_refused_read_reveals_nothing),
         AT_LEVEL(nothing_lands_after_a_refused_operation, RR, "RR"),
         ON_BOTH_LINKS(a_vi_without_a_tag_reaches_every_region_of_its_nic),
+        AT_LEVEL(without_a_tag_a_receive_ends_with_its_region, UR, "UR"),
         AT_LEVEL(a_receive_whose_buffer_goes_away_fails_in_its_turn, UR, "UR"),
         AT_ALL_LEVELS(a_descriptor_that_goes_away_is_not_written),
         ON_BOTH_LINKS(deregistering_before_disconnecting_raises_nothing),

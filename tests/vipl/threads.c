@@ -251,7 +251,7 @@ static void record_entry(void *context, VIP_NIC_HANDLE nic, VIP_VI_HANDLE vi, VI
 
 static void each_notify_gets_one_descriptor_in_order(struct end *end)
 {
-    VIP_RETURN (*notify)
+    VIP_RETURN(*notify)
     (VIP_VI_HANDLE, void *, void (*)(void *, VIP_NIC_HANDLE, VIP_VI_HANDLE, VIP_DESCRIPTOR *)) =
         end->server ? VipRecvNotify : VipSendNotify;
     assert_vip(notify(end->vi, NULL, record_call), VIP_DESCRIPTOR_ERROR);
