@@ -111,7 +111,7 @@ int main(int argc, char **argv)
         be_client(&run);
     vd_worker_destroy(run.worker);
     for (size_t i = 0; i < run.size; i++)
-        if (run.buf[i] != FILLS[run.reading])
+        if (run.buf[i] != (uint8_t)FILLS[run.reading])
             die("byte %zu did not arrive", i);
     free(run.buf);
     pair_finish();

@@ -53,8 +53,8 @@ void vd_smbd_free_buffers(struct vd_smbd_conn *conn)
         destroy(VD_CONTAINER(node, struct vd_smbd_buffer, node));
 }
 
-/* Exposes what the link will of the @len bytes at @bytes, and adds its descriptor. */
-static int add_part(struct vd_smbd_buffer *buffer, uint8_t *bytes, size_t len, unsigned rights)
+/* Exposes what the link will of the @len bytes at @bytes, adds its descriptor, and adds its length to *@done. */
+static int add_part(struct vd_smbd_buffer *buffer, uint8_t *bytes, size_t len, unsigned rights, size_t *done)
 {
     struct vd_smbd_descriptor *descriptors = reallocarray(buffer->descriptors, buffer->count + 1, sizeof(*descriptors));
     if (descriptors)
@@ -71,6 +71,7 @@ static int add_part(struct vd_smbd_buffer *buffer, uint8_t *bytes, size_t len, u
         return status;
     const struct vd_segment *segment = &part->window.segment;
     descriptors[buffer->count++] = (struct vd_smbd_descriptor){segment->addr, segment->key, segment->len};
+    *done += segment->len;
     return 0;
 }
 
@@ -92,11 +93,8 @@ static int create(struct vd_smbd_conn *conn, uint8_t *bytes, size_t len, unsigne
         bytes = buffer->allocated = calloc(1, len);
 
     int status = bytes ? 0 : vd_worker_fail(conn->worker, -ENOMEM, "out of memory");
-    for (size_t done = 0; status == 0 && done < len;) {
-        status = add_part(buffer, bytes + done, len - done, rights);
-        if (status == 0)
-            done += buffer->descriptors[buffer->count - 1].length;
-    }
+    for (size_t done = 0; status == 0 && done < len;)
+        status = add_part(buffer, bytes + done, len - done, rights, &done);
     if (status < 0)
         destroy(buffer);
     else

@@ -203,19 +203,23 @@ static void finish(struct vd_smbd_conn *conn)
     let_go(conn);
 }
 
-static void run_task(struct vd_task *task)
+/* Sends what may go, and closes the link of a released connection once nothing is left. */
+static void advance(struct vd_smbd_conn *conn)
 {
-    struct vd_smbd_conn *conn = VD_CONTAINER(task, struct vd_smbd_conn, task);
-    if (vd_smbd_ended(conn)) {
-        if (conn->released)
-            finish(conn);
-        return;
-    }
     vd_smbd_pump(conn);
     if (conn->released && conn->link && !conn->lingering && conn->outbox.count == 0 && conn->rdma_count == 0) {
         conn->lingering = true;
         vd_link_close(conn->link);
     }
+}
+
+static void run_task(struct vd_task *task)
+{
+    struct vd_smbd_conn *conn = VD_CONTAINER(task, struct vd_smbd_conn, task);
+    if (!vd_smbd_ended(conn))
+        advance(conn);
+    else if (conn->released)
+        finish(conn);
 }
 
 void vd_smbd_release(struct vd_smbd_conn *conn)
@@ -240,8 +244,7 @@ void vd_smbd_close(struct vd_smbd_conn *conn)
         return;
     vd_smbd_enter(conn);
     vd_smbd_release(conn);
-    if (conn->link)
-        run_task(&conn->task); /* so that the peer need not wait for our next progress call */
+    advance(conn); /* now, so that the peer need not wait for our next progress call */
     vd_smbd_leave(conn, 0);
 }
 

@@ -2,7 +2,7 @@
 # shellcheck shell=bash
 # What the SMB Direct cases share. It is read by the case, and again by its commands in the lab.
 
-viaduct=$BUILD/viaduct
+export viaduct=$BUILD/viaduct
 # shellcheck source=tests/smbd/common.sh
 . tests/smbd/common.sh
 
