@@ -46,8 +46,8 @@ static struct meeting {
 } * meeting;
 
 static int side;
-static uint8_t *block;
-static size_t block_len;
+static uint8_t *buffers;
+static size_t buffers_len;
 
 void *harness_malloc(size_t len)
 {
@@ -63,9 +63,9 @@ __attribute__((weak)) void *backend_alloc(size_t len)
     return harness_malloc(len);
 }
 
-__attribute__((weak)) void backend_free(void *memory)
+__attribute__((weak)) void backend_free(void *block)
 {
-    free(memory);
+    free(block);
 }
 
 static size_t stride(const struct job *job)
@@ -77,13 +77,13 @@ static void provide_buffers(const struct job *job)
 {
     const size_t len = stride(job) * (job->test == LAT ? 2 : job->touch ? TOUCH_BUFFERS : 1);
 
-    if (len <= block_len)
+    if (len <= buffers_len)
         return;
-    if (block)
-        backend_free(block);
-    block = backend_alloc(len);
-    block_len = len;
-    memset(block, 0xa5, len); /* untouched pages would all be the kernel's one page of zeros */
+    if (buffers)
+        backend_free(buffers);
+    buffers = backend_alloc(len);
+    buffers_len = len;
+    memset(buffers, 0xa5, len); /* untouched pages would all be the kernel's one page of zeros */
 }
 
 /* Waits for the other side, making the progress that it may need from us. */
@@ -137,14 +137,14 @@ static void await(const uint64_t *counter, uint64_t value)
 
 static void ping_pong(const struct job *job, uint64_t count)
 {
-    uint8_t *in = block + stride(job);
+    uint8_t *in = buffers + stride(job);
 
     for (uint64_t i = 0; i < RECEIVES_AHEAD && i < count; i++)
         must_recv(in, job->size);
     for (uint64_t turn = 1; turn <= count; turn++) {
         if (side == 1)
             await(&harness_received, turn);
-        must_send(block, job->size);
+        must_send(buffers, job->size);
         if (turn + RECEIVES_AHEAD <= count)
             must_recv(in, job->size); /* while the message travels */
         await(&harness_sent, turn);
@@ -156,7 +156,7 @@ static void ping_pong(const struct job *job, uint64_t count)
 /* Without `touch` all messages share one buffer, as in ucx_perftest and the OSU benchmarks. */
 static uint8_t *buffer(const struct job *job, uint64_t number)
 {
-    return job->touch ? block + number % TOUCH_BUFFERS * stride(job) : block;
+    return job->touch ? buffers + number % TOUCH_BUFFERS * stride(job) : buffers;
 }
 
 static uint64_t depth(const struct job *job)
@@ -179,7 +179,7 @@ static void send_stream(const struct job *job, uint64_t count)
             allowed = atomic_load_explicit(&meeting->receives, memory_order_relaxed);
         const uint64_t limit = harness_sent + window < allowed ? harness_sent + window : allowed;
         if (!job->touch) {
-            while (posted < limit && backend_send(block, job->size))
+            while (posted < limit && backend_send(buffers, job->size))
                 posted++;
         } else if (posted < limit) {
             memset(buffer(job, posted), (uint8_t)posted, job->size);
@@ -228,7 +228,8 @@ static uint64_t run_round(const struct job *job, uint64_t count, double *crossin
         meeting->count = count;
     meet();
     count = meeting->count;
-    harness_sent = harness_received = meeting->receives = 0;
+    harness_sent = harness_received = 0;
+    meeting->receives = 0;
     meet();
     *crossing = time_crossing();
     if (count == 0)
@@ -256,7 +257,7 @@ static void lead(const struct job *job)
     /* The first message may include connecting, so only the slowest jobs let it set the count. */
     while (ns < job->ns / 8 || (count == 1 && job->size < BYTES_UNDER_WAY))
         ns = run_round(job, count *= 4, &before);
-    count = count * job->ns / ns + (job->test == LAT ? 1 : 2);
+    count = count * job->ns / (ns + 1) + (job->test == LAT ? 1 : 2);
     ns = run_round(job, count, &before);
     run_round(job, 0, &after);
 
@@ -365,8 +366,8 @@ int main(int argc, char **argv)
     options.side = side = pair_start(cpus[0], cpus[1]);
     backend_open(&options);
     run_jobs();
-    if (block)
-        backend_free(block);
+    if (buffers)
+        backend_free(buffers);
     backend_close();
     pair_finish();
     return 0;

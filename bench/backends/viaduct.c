@@ -6,7 +6,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-static struct harness_options options;
+static struct harness_options chosen;
 static struct endpoint self;
 static struct vd_conn *conn;
 
@@ -15,11 +15,11 @@ const char *backend_version(void)
     return vd_version();
 }
 
-void backend_open(const struct harness_options *given)
+void backend_open(const struct harness_options *options)
 {
-    options = *given;
-    endpoint_open(&self, options.side, options.tcp);
-    for (long i = 0; i <= options.idle; i++)
+    chosen = *options;
+    endpoint_open(&self, chosen.side, chosen.tcp);
+    for (long i = 0; i <= chosen.idle; i++)
         conn = endpoint_connect(&self);
 }
 
@@ -32,7 +32,7 @@ void *backend_alloc(size_t len)
 {
     void *block;
 
-    if (!options.shared)
+    if (!chosen.shared)
         return harness_malloc(len);
     must(vd_alloc(len, &block), "vd_alloc");
     return block;
@@ -40,7 +40,7 @@ void *backend_alloc(size_t len)
 
 void backend_free(void *block)
 {
-    if (options.shared)
+    if (chosen.shared)
         vd_free(block);
     else
         free(block);
@@ -55,7 +55,7 @@ static bool posted(int status, const char *what)
 
 bool backend_send(void *buf, size_t len)
 {
-    if (!options.inject || len > VD_INJECT_MAX)
+    if (!chosen.inject || len > VD_INJECT_MAX)
         return posted(vd_send_tagged(conn, buf, len, HARNESS_TAG, NULL), "vd_send_tagged");
     const struct vd_send_args args = {
         .iov = &(struct iovec){buf, len}, .iov_count = 1, .flags = VD_TAGGED | VD_INJECT, .tag = HARNESS_TAG};

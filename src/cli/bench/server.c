@@ -262,6 +262,8 @@ void bench_serve(struct cli_net *net, uint64_t max_memory, bool log_clients)
     for (struct session *session = LIST_FIRST(&server.sessions); session; session = LIST_NEXT(session, entry))
         end_session(session);
     cli_net_close(net);
-    while (!LIST_EMPTY(&server.sessions))
-        free_session(&server, LIST_FIRST(&server.sessions));
+    for (struct session *next, *session = LIST_FIRST(&server.sessions); session; session = next) {
+        next = LIST_NEXT(session, entry);
+        free_session(&server, session);
+    }
 }
