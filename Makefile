@@ -12,7 +12,7 @@ unless_off = $(if $(filter OFF Off off NO No no 0,$1),,$2)
 build_packages := gcc libc6-dev cmake ninja-build pkgconf libisal-dev libsodium-dev libjansson-dev uthash-dev \
 	$(call unless_off,$(VERBS),libibverbs-dev librdmacm-dev) $(call unless_off,$(FABRIC),libfabric-dev)
 dev_packages := $(build_packages) libcmocka-dev libseccomp-dev
-test_packages := $(dev_packages) g++ groff-base shellcheck iproute2 tshark nftables jq spin \
+test_packages := $(dev_packages) g++ groff-base shellcheck iproute2 tshark nftables jq strace procps spin \
 	$(call unless_off,$(FABRIC),libfabric-bin openmpi-bin libopenmpi-dev)
 compare_packages := $(dev_packages) libucx-dev ucx-utils libfabric-bin gnuplot-nox jq openmpi-bin netpipe-openmpi
 interop_packages := $(dev_packages) iproute2 tshark jq libfabric-bin openmpi-bin libopenmpi-dev hpcc netpipe-openmpi \
