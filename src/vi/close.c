@@ -175,6 +175,7 @@ void vd_conn_link_closed(struct vd_link *link, const struct vd_link_end *end)
 void vd_conn_peer_closed(struct vd_conn *conn)
 {
     const bool both = conn->closing && !has_work(conn);
+    vd_link_close(conn->link); /* a reset could overtake the acknowledgement that the peer's close waits for */
     vd_conn_end(conn, both ? 0 : -ESHUTDOWN, NULL, vd_strerror(-ESHUTDOWN));
 }
 
