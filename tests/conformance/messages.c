@@ -194,6 +194,49 @@ static void a_short_receive_takes_what_fits_and_says_so(struct side *s)
     assert_alive(s);
 }
 
+/* From some size on, shared memory has the kernel copy, which takes only one flat buffer at each end. */
+static void a_very_large_message_can_be_cut_short_or_scattered(struct side *s)
+{
+    const size_t len = scaled(9 * MIB, LARGE);
+    const size_t rooms[] = {len - 1, len / 2, 100, len};
+    uint8_t *buf = is_server ? buffer(len) : payload(len, 1);
+    meet(s, NULL);
+    for (size_t i = 0; !is_server && i < COUNT_OF(rooms); i++)
+        post_send(s, buf, len, 0);
+    expect_all(s, VD_OP_SEND, is_server ? 0 : COUNT_OF(rooms));
+    for (size_t i = 0; is_server && i < COUNT_OF(rooms); i++) {
+        const bool whole = rooms[i] == len;
+        const struct iovec pieces[] = {{buf, whole ? 7 : rooms[i]}, {buf + 7, len - 7}};
+        memset(buf, BLANK, len);
+        assert_status(vd_recvmsg(s->worker, &(struct vd_recv_args){pieces, 1 + whole, .flags = 0}), 0);
+        assert_int_equal(side_expect(s, VD_OP_RECV, whole ? 0 : -EMSGSIZE).len, rooms[i]);
+        assert_pattern(buf, rooms[i], 1);
+        assert_blank(buf + rooms[i], len - rooms[i]);
+    }
+}
+
+/* A ring is not cleared, so on a later lap its reader waits on bytes that were a payload. */
+static void payloads_that_look_like_ring_records_stay_payloads(struct side *s)
+{
+    uint64_t rng = seed_default();
+    uint64_t words[125];
+    uint8_t *in = buffer(sizeof(words));
+    meet(s, NULL);
+    for (size_t i = 0; i < scaled(1500, 100); i++) {
+        const size_t len = rng_below(&rng, 3) ? 57 + rng_below(&rng, sizeof(words) - 56) : rng_below(&rng, 9);
+        const uint32_t flags = (uint32_t)rng_below(&rng, 2) * VD_TAGGED;
+        for (size_t w = 0; w < COUNT_OF(words); w++) /* a stamp of either lap, the kind of a message, and a length */
+            words[w] = (rng_below(&rng, 2) ? UINT64_C(0xd5a7c301) : UINT64_C(0x2a583c01)) << 32 | 16;
+        if (i % 2 == is_server) { /* taking turns keeps each reader waiting at the end of its ring */
+            post_send(s, words, len, .flags = flags | VD_INJECT, .tag = words[0]);
+            continue;
+        }
+        post_recv(s, in, sizeof(words), .flags = flags, .tag = words[0]);
+        assert_int_equal(side_expect(s, VD_OP_RECV, 0).len, len);
+        assert_that(memcmp(in, words, len) == 0);
+    }
+}
+
 static void an_injected_send_takes_its_data_and_yields_nothing(struct side *s)
 {
     uint8_t *buf = buffer(VD_INJECT_MAX);
@@ -310,6 +353,8 @@ const struct test_case message_cases[] = {
     CASE(the_two_sides_cut_a_message_independently),
     CASE(puts_gather_and_gets_scatter),
     CASE(a_short_receive_takes_what_fits_and_says_so),
+    CASE(a_very_large_message_can_be_cut_short_or_scattered),
+    CASE(payloads_that_look_like_ring_records_stay_payloads),
     CASE(an_injected_send_takes_its_data_and_yields_nothing),
     CASE(injected_sends_leave_without_further_progress),
     CASE(the_first_send_after_a_poll_leaves_at_once),

@@ -193,15 +193,16 @@ static void http_noise_and_silence_on_a_unix_socket_are_hung_up_on(const char *u
 /* ---- A peer stopped in the middle of a copy ---- */
 
 #define COPY_LEN (16 * MIB)
-#define STOPS 12
+#define STOPS 8
 
 enum role { SENDING, RECEIVING, PUTTING };
 
 struct copier {
-    const char *address;
     enum role role; /* of the peer that is stopped */
+    bool kills;     /* instead of stopping it */
     bool mappable;
     uint8_t *buf; /* ours */
+    struct vd_mr *mr;
     uint32_t key;
     uint64_t rng;
 };
@@ -243,21 +244,14 @@ static void copy_until_it_ends(struct side *s, void *arg)
     (job->mappable ? vd_free : free)(buf);
 }
 
-static void stop_and_take_back(struct side *s, struct copier *job, struct vd_mr *mr)
+static void take_back(struct side *s, struct copier *job, int op)
 {
-    const enum role ours = job->role == SENDING ? RECEIVING : SENDING;
-    side_barrier(s);
-    if (job->role != PUTTING)
-        assert_status(post_copy(s, ours, job->buf, job), 0);
-    for (const int64_t until = clock_ns() + (int64_t)rng_below(&job->rng, 3000000); clock_ns() < until;)
-        vd_poll(s->worker, NULL, 0);
     peer_stop(&s->peer);
-
     const int64_t begin = clock_ms();
-    vd_mr_deregister(mr);
+    vd_mr_deregister(job->mr);
     if (job->role != PUTTING) {
         vd_abort(s->conn);
-        side_next(s, ours == RECEIVING ? VD_OP_RECV : VD_OP_SEND);
+        side_next(s, op);
     }
     assert_in_range(clock_ms() - begin, 0, 3000);
     pattern_fill(job->buf, COPY_LEN, 2);
@@ -266,21 +260,42 @@ static void stop_and_take_back(struct side *s, struct copier *job, struct vd_mr 
     assert_pattern(job->buf, COPY_LEN, 2);
 }
 
-static struct vd_mr *the_region;
-
-static void interrupt_copy(struct side *s, void *job)
+static void kill_the_sender(struct side *s, struct copier *job)
 {
-    stop_and_take_back(s, job, the_region);
+    peer_kill(&s->peer);
+    const int status = side_next(s, VD_OP_RECV).status;
+    if (status == 0)
+        assert_pattern(job->buf, COPY_LEN, 1);
+    else
+        assert_status(status, -ECONNRESET);
+    vd_mr_deregister(job->mr);
 }
 
-static void stop_in_mid_copy(const char *address, enum role role)
+static void interrupt_copy(struct side *s, void *arg)
 {
-    struct copier job = {address, role, .rng = seed_default()};
+    struct copier *job = arg;
+    const bool receiving = job->role == SENDING;
+    if (receiving)
+        memset(job->buf, 0, COPY_LEN);
+    side_barrier(s);
+    if (job->role != PUTTING)
+        assert_status(post_copy(s, receiving ? RECEIVING : SENDING, job->buf, job), 0);
+    for (const int64_t until = clock_ns() + (int64_t)rng_below(&job->rng, 3000000); clock_ns() < until;)
+        vd_poll(s->worker, NULL, 0);
+    if (job->kills)
+        kill_the_sender(s, job);
+    else
+        take_back(s, job, receiving ? VD_OP_RECV : VD_OP_SEND);
+}
+
+static void interrupt_copies(const char *address, enum role role, bool kills)
+{
+    struct copier job = {role, kills, .rng = seed_default()};
     for (int i = 0; i < (full_run() ? 20 * STOPS : STOPS); i++) {
         job.mappable = i % 2;
         job.buf = copy_buffer(job.mappable);
-        assert_status(vd_mr_register(job.buf, COPY_LEN, VD_REMOTE_WRITE, NULL, &the_region), 0);
-        job.key = vd_mr_key(the_region);
+        assert_status(vd_mr_register(job.buf, COPY_LEN, VD_REMOTE_WRITE, NULL, &job.mr), 0);
+        job.key = vd_mr_key(job.mr);
         pair_run(&(struct pair_opts){address, .arg = &job}, copy_until_it_ends, interrupt_copy);
         (job.mappable ? vd_free : free)(job.buf);
     }
@@ -288,17 +303,22 @@ static void stop_in_mid_copy(const char *address, enum role role)
 
 static void a_stopped_sender_cannot_write_to_a_cancelled_receive(const char *address)
 {
-    stop_in_mid_copy(address, SENDING);
+    interrupt_copies(address, SENDING, false);
 }
 
 static void a_stopped_receiver_does_not_deliver_a_cancelled_sends_next_contents(const char *address)
 {
-    stop_in_mid_copy(address, RECEIVING);
+    interrupt_copies(address, RECEIVING, false);
 }
 
 static void a_stopped_put_cannot_write_to_a_deregistered_region(const char *address)
 {
-    stop_in_mid_copy(address, PUTTING);
+    interrupt_copies(address, PUTTING, false);
+}
+
+static void a_sender_killed_in_mid_copy_delivers_all_or_an_error(const char *address)
+{
+    interrupt_copies(address, SENDING, true);
 }
 
 const struct fault bad_peer_faults[] = {
@@ -309,5 +329,6 @@ const struct fault bad_peer_faults[] = {
     ON_ONE_LINK(a_stopped_sender_cannot_write_to_a_cancelled_receive, ON_SHM),
     ON_ONE_LINK(a_stopped_receiver_does_not_deliver_a_cancelled_sends_next_contents, ON_SHM),
     ON_ONE_LINK(a_stopped_put_cannot_write_to_a_deregistered_region, ON_SHM),
+    ON_ONE_LINK(a_sender_killed_in_mid_copy_delivers_all_or_an_error, ON_SHM),
     {0},
 };

@@ -219,7 +219,7 @@ static void open_connections_work_with_no_descriptor_to_spare(const char *addres
     peer_hear(&server, hub.address, sizeof(hub.address));
     hub_start(&hub);
     struct flow *flow = hub_connect(&hub, hub.address);
-    hub_exercise(&hub, flow, 1);
+    hub_exercise(&hub, flow, 50); /* the set-up passes descriptors until the first answer */
 
     int spare[DESCRIPTOR_LIMIT];
     size_t count = 0;

@@ -10,7 +10,7 @@
 #include <sys/wait.h>
 
 #define APART (CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWNS | CLONE_NEWUTS | CLONE_NEWNET | CLONE_NEWUSER)
-#define BULK (4 * MIB)
+#define BULK (8 * MIB) /* enough for a copy by the kernel */
 
 enum dev_shm { DEV_SHM_OWN, DEV_SHM_FULL, DEV_SHM_ABSENT };
 

@@ -87,7 +87,7 @@ static void run_node(struct peer *parent, void *arg)
 {
     const struct node *node = arg;
     uint64_t rng = node->seed;
-    struct hub hub = {.seed = rng_next(&rng), .max_len = (size_t)1000 << rng_below(&rng, 13)};
+    struct hub hub = {.seed = rng_next(&rng), .max_len = (size_t)1024 << rng_below(&rng, 14)};
     struct flow *outgoing[OUTGOING] = {0};
     int64_t created_ns[OUTGOING] = {0};
     char address[VD_ADDR_TEXT_MAX];
