@@ -134,6 +134,7 @@ struct vd_link_ops {
     void (*commit)(struct vd_link *link, size_t len, bool urgent);
     bool (*send_now)(struct vd_link *link, const uint8_t *head, size_t head_len, const void *buf, size_t len);
     bool (*post)(struct vd_link *link, struct vd_link_op *op);
+    void (*flush)(struct vd_link *link); /* may be NULL */
     int (*expose)(struct vd_link *link, struct vd_window *window);
     void (*withdraw)(struct vd_link *link, struct vd_window *window);
     void (*close)(struct vd_link *link);
@@ -245,6 +246,13 @@ static inline bool vd_link_send_now(struct vd_link *link, const uint8_t *head, s
 static inline bool vd_link_post(struct vd_link *link, struct vd_link_op *op)
 {
     return link->ops->post(link, op);
+}
+
+/* Sends now what a commit or post has left for the next progress call. */
+static inline void vd_link_flush(struct vd_link *link)
+{
+    if (link->ops->flush)
+        link->ops->flush(link);
 }
 
 /*

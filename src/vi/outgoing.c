@@ -110,6 +110,8 @@ void vd_outgoing_post_link_op(struct vd_outgoing *op, enum vd_link_verb verb, co
     const bool done = vd_link_post(conn->link, &op->link_op);
     if (behind)
         vd_control_send(conn, behind);
+    if (conn->state != VD_CONN_ENDED && op->request.flags & VD_INJECT)
+        vd_link_flush(conn->link); /* no completion will make the user poll */
     if (done && conn->state != VD_CONN_ENDED)
         link_done(&op->link_op);
 }

@@ -124,6 +124,11 @@ static void the_first_message_of_a_round_leaves_at_once_and_the_rest_together(vo
         }
         assert_int_equal(bytes_within(fd, patience_ms()), (9 + urgent) * frame);
     }
+    struct job job;
+    job_post(end, &job, VD_LINK_WRITE, vd_cursor_flat("123456789012", 12), 1, 0);
+    assert_true(job.done && bytes_within(fd, 10) == 0);
+    vd_link_flush(end->link);
+    assert_int_equal(bytes_within(fd, patience_ms()), frame);
     close(fd);
 }
 

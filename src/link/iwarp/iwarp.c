@@ -416,6 +416,7 @@ static const struct vd_link_ops ops = {
     .reserve = vd_iwarp_reserve,
     .commit = vd_iwarp_commit,
     .post = vd_iwarp_post,
+    .flush = vd_iwarp_flush,
     .expose = vd_window_expose,
     .withdraw = vd_window_withdraw,
     .close = close_link,

@@ -478,6 +478,11 @@ bool vd_iwarp_post(struct vd_link *link, struct vd_link_op *op)
     return false;
 }
 
+void vd_iwarp_flush(struct vd_link *link)
+{
+    flush(vd_iwarp_of(link));
+}
+
 void vd_iwarp_nudge(struct vd_iwarp *iw)
 {
     if (!iw->tx.partial && make_room(iw, CONTROL_ROOM)) {
