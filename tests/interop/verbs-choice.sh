@@ -42,5 +42,5 @@ client() {
 }
 
 for device in ${DEVICES-rxe siw}; do
-    "$LAB" run --guest "$(part server $device)" --guest "$(part client $device)"
+    "$LAB" run --guest "$(part server "$device")" --guest "$(part client "$device")"
 done

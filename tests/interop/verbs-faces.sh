@@ -25,7 +25,7 @@ first() {
     serve log "$LAB_GUEST_IP:7000"
     "$BUILD/examples/vipl_echo" demo &
     local echo=$!
-    pingpong >/dev/null &
+    pingpong -B 47592 >/dev/null &
     until [[ $(ss -Hltn sport = 47592) ]]; do sleep 0.1; done
     lab_post listening
     wait $!
