@@ -76,20 +76,33 @@ static VD_NOINLINE void on_any_packet(struct vd_link *link, const uint8_t *data,
         vd_control_return_credit(conn);
 }
 
-/* A whole small message whose receive is the oldest one posted, with nothing before it: no object is touched twice. */
-VD_INLINE bool deliver_at_once(struct vd_link *link, const uint8_t *data, size_t len, uint64_t head, unsigned flags)
+/* The ways to deliver a whole eager packet to a plain receive with no arrival ahead of it, which make no object. */
+enum way {
+    QUICK,  /* a short payload for the oldest receive: no call is needed, so no register is saved */
+    SEARCH, /* any other */
+};
+
+VD_INLINE bool deliver_at_once(struct vd_link *link, const uint8_t *data, size_t len, uint64_t head, unsigned flags,
+                               enum way way)
 {
     struct vd_conn *conn = link->owner;
-    struct vd_engine *engine = conn->engine;
     struct vd_queue *queue = &link->worker->queue;
-    struct vd_matcher *matcher = vd_matcher_for(engine, flags);
+    struct vd_matcher *matcher = vd_matcher_for(conn->engine, flags);
     const size_t header_len = vd_eager_size(VD_LAYOUT_SEQUENCED, flags);
-    const size_t payload_len = (uint32_t)head >> 11;
-    if (VD_UNLIKELY(len != header_len + payload_len || head >> 32 != conn->rx.sequence || conn->rx.arrival_count > 0 ||
-                    !vd_queue_has_slot(queue)))
+    const size_t payload_len = len - header_len;
+    const uint64_t expected = vd_eager_word(VD_LAYOUT_SEQUENCED, flags, payload_len) | (uint64_t)conn->rx.sequence
+                                                                                           << 32;
+    if (VD_UNLIKELY(payload_len > (way == QUICK ? VD_COPY_SHORT : VD_EAGER_LEN_MAX) || head != expected ||
+                    conn->rx.arrival_count > 0 || !vd_queue_has_slot(queue)))
         return false;
+    if (VD_UNLIKELY(way == QUICK && conn->rx.owed_messages + 1 >= VD_CREDIT_MESSAGES))
+        return false;
+
     const uint64_t tag = flags & VD_TAGGED ? vd_load_le64(data + 8) : 0;
     struct vd_posted *posted = vd_match_first(matcher, conn->source, tag);
+    bool indexed = false;
+    if (way == SEARCH && !posted)
+        posted = vd_match_find_posted(matcher, conn->source, tag, &indexed);
     if (VD_UNLIKELY(!posted))
         return false;
     struct vd_receive *receive = vd_receive_of(posted);
@@ -107,30 +120,46 @@ VD_INLINE bool deliver_at_once(struct vd_link *link, const uint8_t *data, size_t
                                                 .imm = flags & VD_IMM ? vd_load_le64(data + header_len - 8) : 0,
                                                 .op = VD_OP_RECV,
                                                 .flags = flags});
-    vd_list_unlink(&posted->node);
-    if (vd_list_empty(&matcher->fresh))
+    if (indexed)
+        vd_match_unpost(matcher, posted, true);
+    else
+        vd_list_unlink(&posted->node);
+    if (way == QUICK ? vd_list_empty(&matcher->fresh) : vd_match_none_posted(matcher))
         link->enough = true;
-    vd_pool_put(&engine->receives, receive);
+    vd_pool_put(&conn->engine->receives, receive);
     vd_copy(buf, data + header_len, payload_len);
-    if (VD_UNLIKELY(vd_credit_earn(conn, vd_credit_cost(payload_len))))
+    if (vd_credit_earn(conn, vd_credit_cost(payload_len)) && way == SEARCH)
         vd_control_return_credit(conn);
     return true;
 }
 
-#define SHAPE(flags) vd_eager_word(VD_LAYOUT_SEQUENCED, flags, 0)
+/* What the flags would be if @head began an eager packet. */
+VD_INLINE unsigned flags_of(uint64_t head)
+{
+    return (head >> 8 & 1 ? VD_TAGGED : 0) | ((head & 0xff) == VD_PKT_EAGER_IMM ? VD_IMM : 0);
+}
+
+static VD_NOINLINE void on_whole_packet(struct vd_link *link, const uint8_t *data, size_t len)
+{
+    const uint64_t head = vd_load_le64(data);
+    if (!deliver_at_once(link, data, len, head, flags_of(head), SEARCH))
+        on_any_packet(link, data, len, false);
+}
+
+VD_INLINE bool deliver_quickly(struct vd_link *link, const uint8_t *data, size_t len, uint64_t head)
+{
+    if (head >> 8 & 1)
+        return (head & 0xff) == VD_PKT_EAGER ? deliver_at_once(link, data, len, head, VD_TAGGED, QUICK)
+                                             : deliver_at_once(link, data, len, head, VD_TAGGED | VD_IMM, QUICK);
+    return deliver_at_once(link, data, len, head, 0, QUICK);
+}
 
 static void on_packet(struct vd_link *link, const uint8_t *data, size_t len, bool more)
 {
-    if (VD_LIKELY(len >= 8 && !more)) {
-        const uint64_t head = vd_load_le64(data);
-        const uint32_t shape = head & 0x7ff;
-        if (shape == SHAPE(VD_TAGGED)            ? deliver_at_once(link, data, len, head, VD_TAGGED)
-            : shape == SHAPE(VD_TAGGED | VD_IMM) ? deliver_at_once(link, data, len, head, VD_TAGGED | VD_IMM)
-            : shape == SHAPE(0)                  ? deliver_at_once(link, data, len, head, 0)
-                                : shape == SHAPE(VD_IMM) && deliver_at_once(link, data, len, head, VD_IMM))
-            return;
-    }
-    on_any_packet(link, data, len, more);
+    if (VD_UNLIKELY(len < sizeof(uint64_t) || more))
+        on_any_packet(link, data, len, more);
+    else if (VD_UNLIKELY(!deliver_quickly(link, data, len, vd_load_le64(data))))
+        on_whole_packet(link, data, len);
 }
 
 static void on_rest(struct vd_link *link, size_t len)

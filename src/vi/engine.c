@@ -71,6 +71,7 @@ struct vd_engine *vd_engine_create(struct vd_worker *worker)
     engine->layer = (struct vd_layer){shut_down, is_busy, destroy};
     engine->worker = worker;
     engine->receives.size = sizeof(struct vd_receive);
+    engine->receives.aligned = true;
     engine->messages.size = sizeof(struct vd_message) + VD_TINY_MAX;
     engine->outgoing.size = sizeof(struct vd_outgoing);
     engine->transfers.size = vd_transfer_object_size();

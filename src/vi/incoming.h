@@ -5,14 +5,14 @@
 
 #include "vi/conn.h"
 
-#define VD_RECV_SCATTERED (1U << 16) /* beside the user's flags */
+#define VD_RECV_SCATTERED (1U << 15)       /* beside the user's flags */
+#define VD_RECV_LEN_MAX ((1ULL << 48) - 1) /* more than a process can address */
 #define VD_RECV_SPECIAL (VD_RECV_SCATTERED | VD_MULTI | VD_DISCARD | VD_REFUSE)
 
 struct vd_receive {
-    /* A plain receive that is posted has only these set, and of `posted` only the head. */
-    uint8_t *buf; /* first, as the pool overwrites it */
-    size_t len;
-    unsigned flags;
+    /* A plain receive that is posted has only its first cache line set: these, and the head of `posted`. */
+    _Alignas(VD_CACHE_LINE) uint8_t *buf;
+    uint64_t len : 48, flags : 16;
     struct vd_posted posted;
 
     struct iovec *iov; /* with VD_RECV_SCATTERED */

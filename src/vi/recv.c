@@ -38,7 +38,7 @@ static int make_receive(struct vd_engine *engine, const struct vd_recv_args *arg
     if (!receive)
         return -ENOMEM;
     receive->buf = args->iov_count > 0 ? args->iov[0].iov_base : NULL;
-    receive->len = len;
+    receive->len = vd_min(len, VD_RECV_LEN_MAX);
     receive->flags = args->flags;
     receive->posted.pattern = pattern_of(args);
     receive->posted.context = args->context;
@@ -117,7 +117,7 @@ VD_INLINE bool post_at_once(struct vd_engine *engine, void *buf, size_t len, uns
                             void *context)
 {
     struct vd_matcher *matcher = vd_matcher_for(engine, flags);
-    if (VD_UNLIKELY(matcher->held_count > 0 || (!buf && len > 0)))
+    if (VD_UNLIKELY(matcher->held_count > 0 || (!buf && len > 0) || len > VD_RECV_LEN_MAX))
         return false;
     struct vd_receive *receive = vd_pool_reuse(&engine->receives);
     if (VD_UNLIKELY(!receive))

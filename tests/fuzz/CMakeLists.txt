@@ -13,7 +13,7 @@ foreach(source IN LISTS sources)
         # The corpus grows from run to run. An input that fails is saved beside it, as NAME-crash-HASH.
         file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/corpus/${name})
         add_test(NAME fuzz_${name} COMMAND fuzz_${name} corpus/${name} -max_total_time=${VIADUCT_FUZZ_SECONDS}
-                 -timeout=20 -use_value_profile=1 -artifact_prefix=${CMAKE_CURRENT_BINARY_DIR}/${name}-)
+                 -timeout=20 -len_control=0 -use_value_profile=1 -artifact_prefix=${CMAKE_CURRENT_BINARY_DIR}/${name}-)
     else()
         add_library(fuzz_${name} OBJECT ${source})
     endif()

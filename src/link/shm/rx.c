@@ -243,6 +243,7 @@ VD_INLINE void take_batch(struct vd_shm *shm, uint64_t word)
 
     if (VD_UNLIKELY(shm->ended))
         return;
+    __builtin_prefetch(rx->at); /* for the next poll, which may come before the answer does */
     return_space(shm);
     if (VD_UNLIKELY(rx->fenced_batches > 0) && --rx->fenced_batches == 0)
         atomic_store_explicit(&rx->area->bell, 0, memory_order_relaxed);
