@@ -13,6 +13,7 @@ static int log_fd, real_stderr;
 static void show_log(int signal)
 {
     (void)signal;
+    /* NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): it is a bare system call */
     sendfile(real_stderr, log_fd, &(off_t){0}, MIB);
 }
 

@@ -97,7 +97,8 @@ static void endure_scribbling(const char *address, uint32_t flags)
         flow_close(flow, vd_close);
         hub_until(&hub, !flow->work);
     }
-    figure("of %d corrupted connections the server ended %d with -EPROTO, and the client the rest", rounds, caught);
+    figure("of %d corrupted connections the server ended %d with -EPROTO, and the rest when the client left", rounds,
+           caught);
     assert_that(caught > 0);
     assert_pattern(canary, CANARY_LEN, 1);
     bystander_finish(&hub, &bystander, steady);
