@@ -9,9 +9,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define BATCH \
-    32 /* more than can be pending, so one poll finds a peer's last words beside the failures they explain \
-        */
+/* More than can be pending, so that one poll finds a peer's last words beside the failures that they explain. */
+#define BATCH 32
+#define EXPLAIN_NS UINT64_C(10000000000)
 
 bool channel_is_hello(struct vd_conn *conn)
 {
@@ -137,25 +137,37 @@ static int post_send(struct channel *channel, enum channel_type type, struct iov
     return vd_sendmsg(channel->conn, &args);
 }
 
-int channel_close(struct channel *channel)
+/* Sends the cause of the failure, behind any data. A signal should not have to wait for a slow peer to take that. */
+static bool explain(struct channel *channel)
 {
     const struct iovec cause = {channel->error, strlen(channel->error)};
-    bool backlog = false;
+    const uint64_t deadline = cli_now_ns() + EXPLAIN_NS;
+    int status;
 
-    for (int i = 0; i < CHANNEL_DEPTH; i++)
-        backlog |= channel->sending[i];
-    if (cause.iov_len > 0)
+    for (int i = 0; i < CHANNEL_DEPTH; i++) {
+        if (cli_stop_signal && channel->sending[i])
+            return false;
+    }
+    while ((status = post_send(channel, CHANNEL_FAILED, cause, VD_INJECT, NULL)) == -EAGAIN && !cli_stop_signal &&
+           cli_now_ns() < deadline)
+        pump(channel, 100);
+    return status == 0;
+}
+
+int channel_close(struct channel *channel)
+{
+    const bool failed = *channel->error;
+
+    if (failed)
         cli_note("%s", channel->error);
-    /* A signal should not have to wait for a slow peer to take the data that is ahead of the explanation. */
-    if (cause.iov_len > 0 && (channel->peer_knows || (cli_stop_signal && backlog) ||
-                              post_send(channel, CHANNEL_FAILED, cause, VD_INJECT, NULL) != 0))
+    if (failed && (channel->peer_knows || !explain(channel)))
         vd_abort(channel->conn);
     else
         vd_close(channel->conn);
     for (struct vd_completion done = {0}; done.op != VD_OP_CLOSE;)
         vd_wait(channel->worker, &done, 1, VD_FOREVER);
     free(channel->buffers);
-    return cause.iov_len > 0 ? CLI_FAILED : CLI_OK;
+    return failed ? CLI_FAILED : CLI_OK;
 }
 
 uint8_t *channel_buffer(struct channel *channel)
