@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #define FIRST_CAPACITY 256
-#define LEAST_BATCH 16 /* for a reader of one entry at a time, the backlog is cheaper than a poll for each */
+#define LEAST_BATCH 16        /* for a reader of one entry at a time, the backlog is cheaper than a poll for each */
 #define LEAST_LIMIT (1 << 18) /* MPI asks for 100 entries and has far more operations under way */
 
 static bool grow(struct vf_cq *cq)

@@ -164,7 +164,7 @@ PAIR_TEST(a_bad_key_fails_its_operation_and_loses_no_earlier_message, 0)
 static void expect_write_refused(struct node *node, struct window window)
 {
     if (node->rank == 0) {
-        post(fi_write(node->ep, &(uint64_t){1}, 8, NULL, node->other, window.addr, window.key, NULL));
+        post(fi_write(node->ep, "12345678", 8, NULL, node->other, window.addr, window.key, NULL));
         node_expect(node, FI_EACCES);
     }
     node_barrier(node);

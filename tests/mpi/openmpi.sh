@@ -13,7 +13,7 @@ one_host)
     for ranks in 2 4 8; do
         expect_pass "$ranks" 1 crowded_mpirun -np "$ranks" "$program"
     done
-    expect_pass 4 1 crowded_mpirun -np 4 --mca osc pt2pt "$program"
+    expect_pass 4 1 crowded_mpirun -np 4 --mca btl self -x VIADUCT_IFACE=lo "$program" # windows over messages
     ;;
 two_hosts)
     for ranks in 2 4 8; do
