@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Feeds the bridge's rewriter requests and responses, each after two bytes that give its direction and length. */
+/* Feeds the bridge's rewriter compounds that the input picks, damages and cuts: random bytes would rarely get far. */
 #include "cli/smbd/bridge/rewrite.h"
 
 #include <stdlib.h>
@@ -53,31 +53,84 @@ static bool feed(struct rewriter *rewriter, bool response, const uint8_t *messag
     return passed;
 }
 
+struct input {
+    const uint8_t *data;
+    size_t left;
+};
+
+static uint8_t take(struct input *input)
+{
+    if (input->left == 0)
+        return 0;
+    input->left--;
+    return *input->data++;
+}
+
+/* A sound READ or WRITE, or the response to one. */
+static void add_part(struct bytes *out, bool response, uint8_t choice)
+{
+    const bool read = choice & 1;
+    const uint32_t channel = (choice >> 1 & 3) % 3;
+    const uint32_t length = 1 + 150 * (choice >> 3 & 3);
+    const bool has_data = channel == 0 && read == response;
+    const size_t fixed = response ? 80 : 112;
+    uint8_t *at = bytes_add(out, NULL, fixed + (has_data ? length : VD_SMBD_DESCRIPTOR_LEN));
+    smb2_set(at, 4, 0x424D53FE);
+    smb2_set(at + 12, 2, read ? SMB2_READ : SMB2_WRITE);
+    smb2_set(at + 16, 4, response);
+    smb2_set(at + 24, 8, choice >> 5);
+    smb2_set(at + 64, 2, response ? 17 : 49);
+    smb2_set(at + 66, 2, has_data ? fixed : 0);
+    smb2_set(at + 68, 4, has_data || (read && !response) ? length : 0);
+    if (channel != 0 && response) {
+        smb2_set(at + 72, 4, length);
+    } else if (channel != 0) {
+        uint8_t *fields = at + (read ? 100 : 96);
+        smb2_set(fields, 4, channel);
+        smb2_set(fields + 4, 4, length);
+        smb2_set(fields + 8, 2, fixed);
+        smb2_set(fields + 10, 2, VD_SMBD_DESCRIPTOR_LEN);
+    }
+}
+
+static bool feed_next(struct rewriter *rewriter, struct input *input)
+{
+    const uint8_t shape = take(input);
+    const bool response = shape & 1;
+    struct bytes message = {0};
+    for (int more = shape >> 1 & 3; more >= 0; more--) {
+        const size_t start = message.len;
+        add_part(&message, response, take(input));
+        if (more > 0)
+            smb2_chain(&message, start);
+    }
+    for (int damage = shape >> 3 & 15; damage > 0; damage--) {
+        const size_t low = take(input);
+        const size_t at = (low + 256 * (size_t)(take(input) & 7)) % message.len;
+        message.data[at] ^= take(input);
+    }
+    const size_t len = shape & 0x80 ? take(input) * message.len / 256 : message.len;
+    uint8_t *copy = memcpy(must_have(malloc(len + !len)), message.data, len); /* so that a read beyond it is seen */
+    const bool passed = feed(rewriter, response, copy, len);
+    free(copy);
+    bytes_free(&message);
+    return passed;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    if (size < 1)
-        return 0;
-    /* Small limits, so that short inputs reach them. */
-    struct rewriter rewriter = {.mode = data[0] & 1,
-                                .send_limit = 300,
-                                .receive_limit = 600,
+    struct input input = {data, size};
+    const uint8_t setting = take(&input);
+    /* Small limits, so that short messages reach them. */
+    struct rewriter rewriter = {.mode = setting & 1,
+                                .send_limit = 400,
+                                .receive_limit = 800,
                                 .rdma_limit = 70000,
                                 .expose = expose,
                                 .withdraw = free,
-                                .dialect = data[0] & 2 ? 0 : SMB2_DIALECT_300};
-    bool alive = true;
-    for (size_t at = 1; alive && size - at >= 2;) {
-        const uint8_t kind = data[at + 1];
-        const size_t wanted = smb2_get(data + at, 2) & 0x3FF;
-        at += 2;
-        const size_t len = wanted < size - at ? wanted : size - at;
-        uint8_t *copy = memcpy(must_have(malloc(len + !len)), data + at, len); /* so that a read beyond it is seen */
-        if (len >= 4 && !(kind & 0x40))
-            smb2_set(copy, 4, 0x424D53FE);
-        alive = feed(&rewriter, kind & 0x80, copy, len);
-        free(copy);
-        at += len;
-    }
+                                .dialect = setting & 2 ? 0 : SMB2_DIALECT_300};
+    while (input.left > 0 && feed_next(&rewriter, &input))
+        continue;
     rewriter_clear(&rewriter);
     return 0;
 }

@@ -82,6 +82,29 @@ static bool receive(struct vd_smbd_flow *flow, struct reassembly *message, const
     return true;
 }
 
+/* The input's bytes are XORed onto a sound header, since random ones would rarely pass the first check. */
+static uint8_t *make_send(const struct vd_smbd_flow *flow, bool first, bool server, const uint8_t *noise, size_t len)
+{
+    uint8_t sound[VD_SMBD_RESPONSE_LEN] = {0};
+    struct vd_smbd_flow peer = *flow;
+    const struct vd_smbd_request request = vd_smbd_flow_request(flow);
+    struct vd_smbd_response response;
+    struct vd_smbd_transfer header = vd_smbd_fragment(len > VD_SMBD_DATA_OFFSET ? len - VD_SMBD_DATA_OFFSET : 0, 256);
+    header.credits_requested = header.credits_granted = 5;
+    header.remaining_length = flow->owed > header.data_length ? flow->owed - header.data_length : 0;
+    if (!first)
+        vd_smbd_transfer_encode(&header, sound);
+    else if (server)
+        vd_smbd_request_encode(&request, sound);
+    else if (!vd_smbd_flow_serve(&peer, &request, &response))
+        vd_smbd_response_encode(&response, sound);
+
+    uint8_t *bytes = malloc(len + !len); /* exactly, so that a read beyond it is seen */
+    for (size_t i = 0; i < len; i++)
+        bytes[i] = noise[i] ^ (i < sizeof(sound) ? sound[i] : 0);
+    return bytes;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     if (size < 1)
@@ -95,7 +118,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     bool alive = true;
     for (size_t at = 1; alive && at < size && data[at] < size - at; at += 1 + data[at]) {
         const size_t len = data[at];
-        uint8_t *copy = memcpy(malloc(len + !len), data + at + 1, len); /* so that a read beyond it is seen */
+        uint8_t *copy = make_send(&flow, at == 1, data[0] & 1, data + at + 1, len);
         alive = at == 1 ? negotiate(&flow, data[0] & 1, copy, len) : receive(&flow, &message, copy, len);
         flow.pressure = (data[0] >> 1) * at % 3;
         if (alive)
