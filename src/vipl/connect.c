@@ -49,7 +49,7 @@ static struct vd_conn_opts conn_opts(const struct vi *vi, struct session *sessio
         .qos = (uint32_t)(uintptr_t)vi->attributes.QoS,
         .max_len = vi->attributes.MaxTransferSize,
     };
-    while (levels[opts.reliability] != vi->attributes.ReliabilityLevel)
+    while (opts.reliability < VD_UNRELIABLE && levels[opts.reliability] != vi->attributes.ReliabilityLevel)
         opts.reliability++;
     greeting->rights = ~opts.protection.deny & (VD_REMOTE_READ | VD_REMOTE_WRITE);
     memcpy(greeting->host, nic->host, HOST_LEN);
