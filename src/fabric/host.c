@@ -32,9 +32,10 @@ int vf_host_resolve(const char *node, const char *service, uint64_t flags, uint3
     }
     /* One address, and IPv4 if there is one, so that a server and its clients make the same of one host name. */
     const struct addrinfo *chosen = list;
-    while (chosen && chosen->ai_family != AF_INET)
+    while (chosen->ai_family != AF_INET && chosen->ai_next)
         chosen = chosen->ai_next;
-    chosen = chosen ? chosen : list;
+    if (chosen->ai_family != AF_INET)
+        chosen = list;
     const int len = vf_name_decode(chosen->ai_addr, chosen->ai_addrlen, out);
     freeaddrinfo(list);
     if (format == VF_FORMAT_DEFAULT)
