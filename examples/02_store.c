@@ -76,8 +76,7 @@ static void serve(struct vd_worker *worker, const char *address)
 
     /* One receive for any source serves all clients: their updates wait in the library until it is posted again. */
     struct slot update;
-    const struct vd_recv_args any = {.iov = &(struct iovec){&update, sizeof(update)}, .iov_count = 1};
-    check(vd_recvmsg(worker, &any));
+    check(vd_recv_any(worker, &update, sizeof(update), NULL));
     for (struct vd_completion done;;) {
         if (vd_wait(worker, &done, 1, VD_FOREVER) == 0) /* gets are served in here */
             continue;
@@ -88,30 +87,20 @@ static void serve(struct vd_worker *worker, const char *address)
         if (done.op != VD_OP_RECV)
             continue;
         int32_t result = done.status == 0 && done.len == sizeof(update) ? store(&update) : -EINVAL;
-        const struct vd_send_args reply = {
-            .iov = &(struct iovec){&result, sizeof(result)}, .iov_count = 1, .flags = VD_INJECT};
-        if (vd_sendmsg(done.conn, &reply) == -EAGAIN) /* it does not read its replies */
+        if (vd_inject(done.conn, &result, sizeof(result)) == -EAGAIN) /* it does not read its replies */
             vd_abort(done.conn);
-        check(vd_recvmsg(worker, &any));
+        check(vd_recv_any(worker, &update, sizeof(update), NULL));
     }
 }
 
 /* ---- The client ---- */
-
-static void await(struct vd_worker *worker, enum vd_op op)
-{
-    struct vd_completion done = {0};
-    while (done.op != op)
-        vd_wait(worker, &done, 1, VD_FOREVER);
-    check(done.status);
-}
 
 static void set(struct vd_worker *worker, struct vd_conn *conn, const struct slot *update)
 {
     int32_t result;
     check(vd_recv(conn, &result, sizeof(result), NULL));
     check(vd_send(conn, update, sizeof(*update), NULL));
-    await(worker, VD_OP_RECV);
+    check(vd_await(worker, VD_OP_RECV, NULL, VD_FOREVER));
     check(result);
 }
 
@@ -120,7 +109,7 @@ static struct slot read_slot(struct vd_worker *worker, struct vd_conn *conn, uin
     struct slot slot;
     for (int i = 0; i < TRIES; i++) {
         check(vd_get(conn, &slot, sizeof(slot), index * sizeof(slot), key, NULL));
-        await(worker, VD_OP_GET);
+        check(vd_await(worker, VD_OP_GET, NULL, VD_FOREVER));
         if (slot.sum == hash(&slot, offsetof(struct slot, sum)))
             return slot;
     }
@@ -131,7 +120,7 @@ static void get(struct vd_worker *worker, struct vd_conn *conn, const struct slo
 {
     uint32_t key;
     struct vd_conn_info server = {.size = sizeof(server)};
-    await(worker, VD_OP_CONNECT);
+    check(vd_await(worker, VD_OP_CONNECT, NULL, VD_FOREVER));
     check(vd_conn_query(conn, &server));
     if (server.private_len != sizeof(key))
         errx(1, "that is not a store");

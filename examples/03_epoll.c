@@ -123,10 +123,8 @@ static void ask(struct vd_worker *worker, const char *address, char **requests)
     for (char text[TEXT_MAX]; *requests; requests++) {
         check(vd_recv(conn, text, sizeof(text), NULL));
         check(vd_send(conn, *requests, strlen(*requests), NULL));
-        struct vd_completion done = {0};
-        while (done.op != VD_OP_RECV)
-            vd_wait(worker, &done, 1, VD_FOREVER);
-        check(done.status);
+        struct vd_completion done;
+        check(vd_await(worker, VD_OP_RECV, &done, VD_FOREVER));
         printf("%.*s\n", (int)done.len, text);
     }
 }

@@ -27,25 +27,16 @@ static void check(int status)
         errx(1, "%s", vd_strerror(status));
 }
 
-static struct vd_completion await(struct vd_worker *worker, enum vd_op op)
-{
-    struct vd_completion done = {0};
-    while (done.op != op)
-        vd_wait(worker, &done, 1, VD_FOREVER);
-    check(done.status);
-    return done;
-}
-
 /* Hands the next frame over, or back. Messages keep their order, so they need no content. */
 static void pass(struct vd_conn *conn)
 {
-    check(vd_send(conn, NULL, 0, NULL));
+    check(vd_inject(conn, NULL, 0));
 }
 
 static void take(struct vd_worker *worker, struct vd_conn *conn)
 {
     check(vd_recv(conn, NULL, 0, NULL));
-    await(worker, VD_OP_RECV);
+    check(vd_await(worker, VD_OP_RECV, NULL, VD_FOREVER));
 }
 
 static void produce(struct vd_worker *worker, const char *address)
@@ -59,7 +50,9 @@ static void produce(struct vd_worker *worker, const char *address)
 
     struct vd_listener *listener;
     check(vd_listen(worker, address, NULL, &listener));
-    struct vd_conn *conn = await(worker, VD_OP_REQUEST).conn;
+    struct vd_completion done;
+    check(vd_await(worker, VD_OP_REQUEST, &done, VD_FOREVER));
+    struct vd_conn *conn = done.conn;
     const struct vd_conn_opts welcome = {.size = sizeof(welcome), .private_data = &key, .private_len = sizeof(key)};
     check(vd_accept(conn, &welcome));
 
@@ -83,13 +76,15 @@ static void consume(struct vd_worker *worker, const char *address)
     struct vd_conn_info producer = {.size = sizeof(producer)};
     uint32_t key;
     check(vd_connect(worker, address, NULL, &conn));
-    await(worker, VD_OP_CONNECT);
+    check(vd_await(worker, VD_OP_CONNECT, NULL, VD_FOREVER));
     check(vd_conn_query(conn, &producer));
     if (producer.private_len != sizeof(key))
         errx(1, "that is not a producer");
     memcpy(&key, producer.private_data, sizeof(key));
     check(vd_map(conn, POOL_LEN, 0, key, NULL));
-    const struct frame *pool = await(worker, VD_OP_MAP).buf;
+    struct vd_completion mapped;
+    check(vd_await(worker, VD_OP_MAP, &mapped, VD_FOREVER));
+    const struct frame *pool = mapped.buf;
 
     for (uint32_t number = 0; number < FRAMES; number++) {
         take(worker, conn);

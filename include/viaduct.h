@@ -115,7 +115,7 @@ enum vd_op {
     VD_OP_MAP,
     /* News of a connection. `context` is the connection's. Ignore values that you do not know. */
     VD_OP_REQUEST = 32, /* a client waits for vd_accept() or vd_reject(); `context` is the listener's */
-    VD_OP_CONNECT,      /* a connect or accept has succeeded or failed */
+    VD_OP_CONNECT,      /* a connect or accept has succeeded or failed; close the connection if it failed */
     VD_OP_DISCONNECT,   /* an established connection has ended; `len` messages from it can still be received */
     VD_OP_CLOSE,        /* vd_close() or vd_abort() has finished; the last completion that names `conn` */
     VD_OP_READY,        /* an operation that got -EAGAIN is worth trying again */
@@ -203,7 +203,7 @@ int vd_worker_create(const struct vd_worker_opts *opts, struct vd_worker **out);
  */
 void vd_worker_destroy(struct vd_worker *worker);
 
-/** Return the cause, in words, of the last vd_listen(), vd_connect() or vd_list() call on @worker that failed. */
+/** Return the cause, in words, of the last vd_listen(), vd_connect(), vd_list() or vd_await() that failed. */
 const char *vd_worker_error(struct vd_worker *worker);
 
 /** Make progress and move up to @max completions to @out. With @max 0 it only makes progress. Return: their number. */
@@ -214,6 +214,13 @@ int vd_poll(struct vd_worker *worker, struct vd_completion *out, int max);
  * Return: the number of completions; 0 after the time-out, vd_worker_wake() or a signal handler.
  */
 int vd_wait(struct vd_worker *worker, struct vd_completion *out, int max, int timeout_ms);
+
+/**
+ * For programs that do one thing at a time: block until the next completion of kind @op, and copy it to @out unless
+ * that is NULL. Completions of other kinds that come before it are dropped. @timeout_ms may be VD_FOREVER.
+ * Return: that completion's status, or -ETIMEDOUT. vd_worker_error() says more.
+ */
+int vd_await(struct vd_worker *worker, enum vd_op op, struct vd_completion *out, int timeout_ms);
 
 /** Make the current or next vd_wait() return, and the worker's descriptor readable. Safe in any thread or handler. */
 void vd_worker_wake(struct vd_worker *worker);
@@ -375,6 +382,7 @@ int vd_reject(struct vd_conn *conn, const void *private_data, size_t len);
  * Close @conn gracefully: receives that wait for it are cancelled and messages held from it are dropped, while what was
  * sent or posted is still delivered, within the worker's time-out. VD_OP_CLOSE follows all its other completions. The
  * handle stays valid for vd_conn_query() and its like until the poll after the one that returns VD_OP_CLOSE.
+ * Until then it is harmless to close it again, and vd_abort() cuts the close short. NULL is ignored.
  */
 void vd_close(struct vd_conn *conn);
 
@@ -433,6 +441,9 @@ int vd_send(struct vd_conn *conn, const void *buf, size_t len, void *context);
 /** Send @len bytes with @tag. */
 int vd_send_tagged(struct vd_conn *conn, const void *buf, size_t len, uint64_t tag, void *context);
 
+/** Send up to VD_INJECT_MAX bytes without a tag, as with VD_INJECT: @buf is free on return, and nothing completes. */
+int vd_inject(struct vd_conn *conn, const void *buf, size_t len);
+
 struct vd_send_args {
     const struct iovec *iov;
     uint32_t iov_count;
@@ -453,6 +464,9 @@ int vd_recv(struct vd_conn *conn, void *buf, size_t len, void *context);
 
 /** Receive a message from @conn whose tag equals @tag but for the bits in @ignore. */
 int vd_recv_tagged(struct vd_conn *conn, void *buf, size_t len, uint64_t tag, uint64_t ignore, void *context);
+
+/** Receive an untagged message from any connection of @worker. It fails as vd_recvmsg() does. */
+int vd_recv_any(struct vd_worker *worker, void *buf, size_t len, void *context);
 
 #define VD_ANY_SOURCE 0
 

@@ -12,9 +12,11 @@ struct vd_node {
 };
 
 /* The body may remove @node, but no other. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): @node is a name that is being declared */
 #define VD_EACH(node, head) \
     for (struct vd_node *node = (head)->next, *node##_after = node->next; node != (head); \
          node = node##_after, node##_after = node->next)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline void vd_list_init(struct vd_node *node)
 {

@@ -133,6 +133,7 @@ struct vd_link_ops {
     void *(*reserve)(struct vd_link *link, size_t len);
     void (*commit)(struct vd_link *link, size_t len, bool urgent);
     bool (*send_now)(struct vd_link *link, const uint8_t *head, size_t head_len, const void *buf, size_t len);
+    bool (*is_clear)(struct vd_link *link); /* may be NULL */
     bool (*post)(struct vd_link *link, struct vd_link_op *op);
     void (*flush)(struct vd_link *link); /* may be NULL */
     int (*expose)(struct vd_link *link, struct vd_window *window);
@@ -237,6 +238,12 @@ static inline bool vd_link_send_now(struct vd_link *link, const uint8_t *head, s
                                     size_t len)
 {
     return link->ops->send_now(link, head, head_len, buf, len);
+}
+
+/* Whether a posted send of VD_INJECT_MAX bytes and a head would leave at once. If not, `writable` follows. */
+static inline bool vd_link_is_clear(struct vd_link *link)
+{
+    return link->ops->is_clear ? link->ops->is_clear(link) : vd_link_reserve(link, link->max_reserve) != NULL;
 }
 
 /*

@@ -155,6 +155,11 @@ int vd_recvmsg(struct vd_worker *worker, const struct vd_recv_args *args)
     return VD_UNLIKELY(worker->guarded) ? receive_guarded(worker, args) : receive_message(worker, args);
 }
 
+int vd_recv_any(struct vd_worker *worker, void *buf, size_t len, void *context)
+{
+    return vd_recvmsg(worker, &(struct vd_recv_args){&(struct iovec){buf, len}, 1, .context = context});
+}
+
 static int receive_from(struct vd_conn *conn, const struct vd_recv_args *args)
 {
     vd_worker_enter(conn->worker);

@@ -32,7 +32,9 @@ bool vd_send_can_start(struct vd_outgoing *op)
         return false;
     if (!fits_eager(op))
         return !(op->request.flags & VD_INJECT);
-    return eager_packet_len(op) > link->max_reserve || vd_link_reserve(link, eager_packet_len(op));
+    if (eager_packet_len(op) <= link->max_reserve)
+        return vd_link_reserve(link, eager_packet_len(op));
+    return !(op->request.flags & VD_INJECT) || vd_link_is_clear(link);
 }
 
 static void send_eagerly(struct vd_outgoing *op)
@@ -212,4 +214,11 @@ int vd_send_tagged(struct vd_conn *conn, const void *buf, size_t len, uint64_t t
     if (VD_LIKELY(!conn->worker->guarded && send_in_place(conn, buf, len, VD_TAGGED, tag, 0, context, true)))
         return 0;
     return send_flat(conn, buf, len, tag, context, VD_TAGGED);
+}
+
+int vd_inject(struct vd_conn *conn, const void *buf, size_t len)
+{
+    if (VD_LIKELY(!conn->worker->guarded && send_in_place(conn, buf, len, VD_INJECT, 0, 0, NULL, true)))
+        return 0;
+    return send_flat(conn, buf, len, 0, NULL, VD_INJECT);
 }

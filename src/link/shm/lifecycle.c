@@ -135,6 +135,7 @@ static const struct vd_link_ops ring_ops = {
     .reserve = vd_shm_reserve,
     .commit = vd_shm_commit,
     .send_now = vd_shm_send_now,
+    .is_clear = vd_shm_is_clear,
     .post = vd_shm_post,
     .expose = vd_window_expose,
     .withdraw = vd_window_withdraw,

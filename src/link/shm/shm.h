@@ -171,6 +171,7 @@ static inline void vd_shm_prefetch_to_write(const void *line)
 bool vd_shm_all_sent(struct vd_shm *shm);
 void *vd_shm_reserve(struct vd_link *link, size_t len);
 bool vd_shm_send_now(struct vd_link *link, const uint8_t *head, size_t head_len, const void *buf, size_t len);
+bool vd_shm_is_clear(struct vd_link *link);
 bool vd_shm_post(struct vd_link *link, struct vd_link_op *op);
 /* Sends what has waited for space. Returns whether it got anywhere. */
 bool vd_shm_resume(struct vd_shm *shm);

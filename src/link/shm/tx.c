@@ -58,6 +58,25 @@ void *vd_shm_reserve(struct vd_link *link, size_t len)
     return NULL;
 }
 
+/* Twice the most that a piece takes, since one that does not fit before the end starts again at the beginning. */
+static bool has_bulk_room(const struct vd_shm_tx *tx)
+{
+    const uint64_t taken = vd_min(atomic_load_explicit(&tx->area->bulk_taken, memory_order_acquire), tx->bulk_used);
+    return tx->bulk_used - taken + 2 * BULK_PIECE_MIN <= VD_SHM_BULK;
+}
+
+bool vd_shm_is_clear(struct vd_link *link)
+{
+    struct vd_shm *shm = vd_shm_of(link);
+    if (!vd_shm_reserve(link, link->max_reserve))
+        return false;
+    if (has_bulk_room(&shm->tx))
+        return true;
+    shm->tx.wants_writable = true;
+    note_waiting(shm);
+    return false;
+}
+
 bool vd_shm_has_room(struct vd_shm *shm)
 {
     stay_awake(shm);
@@ -299,7 +318,7 @@ bool vd_shm_resume(struct vd_shm *shm)
     if (shm->ended)
         return true;
     note_waiting(shm);
-    if (tx->wants_writable && vd_list_empty(&tx->ops) &&
+    if (tx->wants_writable && vd_list_empty(&tx->ops) && has_bulk_room(tx) &&
         vd_shm_written(shm) - vd_shm_taken(shm) <= VD_SHM_RING - WRITABLE_SPACE) {
         tx->wants_writable = false;
         note_waiting(shm);
