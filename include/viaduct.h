@@ -211,7 +211,8 @@ int vd_poll(struct vd_worker *worker, struct vd_completion *out, int max);
 
 /**
  * Like vd_poll(), but block until there is a completion: spin briefly, then sleep. @timeout_ms may be VD_FOREVER.
- * Return: the number of completions; 0 after the time-out, vd_worker_wake() or a signal handler.
+ * Return: the number of completions; 0 after the time-out, vd_worker_wake() or a signal handler. Of several threads
+ * that wait, only the first is sure to return for a signal.
  */
 int vd_wait(struct vd_worker *worker, struct vd_completion *out, int max, int timeout_ms);
 
@@ -459,7 +460,8 @@ struct vd_send_args {
  */
 int vd_sendmsg(struct vd_conn *conn, const struct vd_send_args *args);
 
-/** Receive an untagged message from @conn. After the peer has gone, messages that had arrived can still be received. */
+/** Receive an untagged message from @conn. After the peer has gone, messages that had arrived can still be received;
+ * one whose payload had not fails its receive. */
 int vd_recv(struct vd_conn *conn, void *buf, size_t len, void *context);
 
 /** Receive a message from @conn whose tag equals @tag but for the bits in @ignore. */

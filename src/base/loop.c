@@ -16,7 +16,7 @@
  */
 #define EPOLL_INTERVAL_MIN 16
 #define EPOLL_INTERVAL_MAX 2048
-#define LOOK_INTERVAL_MAX 128
+#define LOOK_INTERVAL_MAX 32
 #define IDLE_TICKS_MAX 3
 #define FREE_POLLING_COST 4 /* polling this little is cheaper than the system call that ends a doze */
 

@@ -78,7 +78,8 @@ void vd_worker_enter_guarded(struct vd_worker *worker)
         vd_threads_retake(threads, 1);
 }
 
-/* The call may have made work for whoever sleeps: a thread of ours, or the program on its descriptor. */
+/* The call may have made work for whoever sleeps: a thread of ours, or the program on its descriptor.
+ * On a shared worker it may still sleep there after another thread's poll has ended the arming. */
 static VD_NOINLINE void tell_sleepers(struct vd_worker *worker)
 {
     const struct vd_threads *threads = worker->threads;
@@ -86,7 +87,7 @@ static VD_NOINLINE void tell_sleepers(struct vd_worker *worker)
     if (threads && threads->asleep) {
         const bool wanted = threads->waiters > 0 || threads->notify;
         vd_loop_announce(worker, (completions && wanted) || threads->watchers > 0);
-    } else if (worker->fd_in_use && (worker->armed || !vd_list_empty(&worker->tasks))) {
+    } else if (worker->fd_in_use && (threads || worker->armed || !vd_list_empty(&worker->tasks))) {
         vd_loop_announce(worker, completions);
     }
     if (threads)

@@ -53,6 +53,8 @@ static int sleep_on_epoll(struct vd_worker *worker, uint64_t now, uint64_t deadl
     if (threads) {
         vd_threads_retake(threads, depth);
         threads->asleep = false;
+        if (threads->followers > 0) /* the signal may have been meant for one of them */
+            pthread_cond_broadcast(&threads->progress);
     }
     return status;
 }
@@ -60,7 +62,8 @@ static int sleep_on_epoll(struct vd_worker *worker, uint64_t now, uint64_t deadl
 static int go_to_sleep(struct vd_worker *worker, uint64_t now, uint64_t deadline)
 {
     if (worker->threads && worker->threads->asleep) {
-        vd_loop_announce(worker, false);
+        /* If the sleeper is the automatic thread, have it stand back: only a sleep on epoll ends for a signal. */
+        vd_loop_announce(worker, worker->threads->waiters == worker->threads->followers + 1);
         vd_threads_follow(worker->threads, deadline);
         return 0;
     }

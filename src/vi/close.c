@@ -61,7 +61,6 @@ void vd_conn_end(struct vd_conn *conn, int status, const struct vd_outgoing *cul
     vd_outgoing_fail_all(conn, others, culprit);
     vd_backlog_fail(conn, others, false);
     vd_receive_fail_arrivals(conn, others);
-    vd_message_drop_held(conn, false);
     vd_source_end(conn, others);
     if (conn->closing)
         finish(conn, status);
@@ -124,7 +123,8 @@ void vd_conn_wind_down(struct vd_conn *conn)
         return;
     conn->state = VD_CONN_LEAVING;
     conn->tx.fast_len = 0;
-    conn->link->protection = NULL;
+    if (rx->fault) /* nothing may land behind it */
+        conn->link->protection = NULL;
     vd_link_close(conn->link);
 }
 
@@ -184,7 +184,7 @@ static void let_go(struct vd_conn *conn)
     conn->closing = true;
     conn->refusal = -ECANCELED;
     conn->tx.fast_len = 0;
-    vd_message_drop_held(conn, true);
+    vd_message_drop_held(conn);
     vd_source_leave(conn);
 }
 

@@ -30,6 +30,8 @@ enum vd_conn_state {
     VD_CONN_ENDED,   /* the link is gone */
 };
 
+#define VD_INVENTED_NAME (1ULL << 63) /* set in the name of a source that the user did not give */
+
 /* All connections that have one name. */
 struct vd_source {
     uint64_t name;
@@ -45,6 +47,7 @@ struct vd_engine {
     struct vd_pool receives, messages, outgoing, transfers, controls, notices;
     struct vd_source *sources;
     size_t dead_sources;
+    uint64_t live_source; /* the latest that a receive found alive, until any ends */
     uint64_t last_source;
     struct vd_node conns;
     struct vd_node claimed;
@@ -211,8 +214,8 @@ VD_INLINE size_t vd_credit_cost(size_t len)
 /* A message that cost one credit and @bytes is no longer held. Returns whether to call vd_control_return_credit(). */
 VD_INLINE bool vd_credit_earn(struct vd_conn *conn, size_t bytes)
 {
-    return ++conn->rx.owed_messages >= VD_CREDIT_MESSAGES ||
-           (bytes > 0 && (conn->rx.owed_bytes += bytes) >= VD_CREDIT_BYTES);
+    const bool bytes_due = bytes > 0 && (conn->rx.owed_bytes += bytes) >= VD_CREDIT_BYTES;
+    return ++conn->rx.owed_messages >= VD_CREDIT_MESSAGES || bytes_due;
 }
 
 /* alive.c */

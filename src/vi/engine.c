@@ -6,8 +6,6 @@
 #include <errno.h>
 #include <sodium.h>
 
-#define OWN_NAME (1ULL << 63)
-
 struct notice {
     struct vd_event event;
     struct vd_engine *engine;
@@ -116,7 +114,7 @@ static struct vd_source *find_source(struct vd_engine *engine, uint64_t name)
 int vd_source_join(struct vd_conn *conn, uint64_t name)
 {
     struct vd_engine *engine = conn->engine;
-    if (name & OWN_NAME)
+    if (name & VD_INVENTED_NAME)
         return -EINVAL;
     name = name ? name : conn->source;
     struct vd_source *source = find_source(engine, name);
@@ -143,7 +141,7 @@ int vd_source_join(struct vd_conn *conn, uint64_t name)
 
 uint64_t vd_source_invent(struct vd_engine *engine)
 {
-    return OWN_NAME | ++engine->last_source;
+    return VD_INVENTED_NAME | ++engine->last_source;
 }
 
 void vd_source_end(struct vd_conn *conn, int status)
@@ -157,6 +155,7 @@ void vd_source_end(struct vd_conn *conn, int status)
         return;
     conn->named->status = status;
     engine->dead_sources++;
+    engine->live_source = VD_ANY_SOURCE;
     vd_list_init(&receives);
     for (size_t i = 0; i < VD_COUNT(engine->matchers); i++)
         vd_match_take_by_source(&engine->matchers[i], conn->source, &receives);
@@ -181,6 +180,9 @@ int vd_source_status(struct vd_engine *engine, uint64_t name)
 {
     const struct vd_source *source = find_source(engine, name);
     if (!source)
-        return name & OWN_NAME ? -ECANCELED : 0; /* no future connection can have a name that we invented */
-    return source->live == 0 ? source->status : 0;
+        return name & VD_INVENTED_NAME ? -ECANCELED : 0; /* no future connection can have a name that we invented */
+    if (source->live == 0)
+        return source->status;
+    engine->live_source = name;
+    return 0;
 }

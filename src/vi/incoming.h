@@ -77,8 +77,7 @@ void vd_message_unhold(struct vd_message *message);
 /* Puts a message that is no longer held into @receive, and frees it. */
 void vd_message_deliver(struct vd_message *message, struct vd_receive *receive);
 void vd_message_free(struct vd_message *message);
-/* Drops what is held from @conn, or only what has no payload here. */
-void vd_message_drop_held(struct vd_conn *conn, bool all);
+void vd_message_drop_held(struct vd_conn *conn);
 /* Turns down the peer's operation @op, which used no receive. @id may be 0. */
 void vd_refuse(struct vd_conn *conn, enum vd_op op, uint32_t id, int status);
 

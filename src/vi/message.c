@@ -89,19 +89,11 @@ static uint32_t waiting_id(const struct vd_envelope *envelope)
     return envelope->rendezvous || envelope->flags & VD_DELIVERED ? envelope->id : 0;
 }
 
-void vd_message_drop_held(struct vd_conn *conn, bool all)
+void vd_message_drop_held(struct vd_conn *conn)
 {
-    struct vd_node dropped; /* a report can end the connection, which comes back here */
-    vd_list_init(&dropped);
-    VD_EACH (node, &conn->rx.held) {
+    for (struct vd_node *node; (node = vd_list_pop(&conn->rx.held));) {
         struct vd_message *message = VD_CONTAINER(node, struct vd_message, by_conn);
-        if (all || message->envelope.rendezvous) {
-            vd_message_unhold(message);
-            vd_list_append(&dropped, node);
-        }
-    }
-    for (struct vd_node *node; (node = vd_list_pop(&dropped));) {
-        struct vd_message *message = VD_CONTAINER(node, struct vd_message, by_conn);
+        vd_message_unhold(message);
         const struct vd_envelope envelope = message->envelope;
         vd_message_free(message);
         if (waiting_id(&envelope) != 0)

@@ -96,6 +96,8 @@ static void link_done(struct vd_link_op *link_op)
 {
     struct vd_outgoing *op = VD_CONTAINER(link_op, struct vd_outgoing, link_op);
     op->conn->tx.unsent--;
+    if (op->conn->tx.wants_ready)
+        vd_task_queue(op->conn->worker, &op->conn->task);
     if (!op->owes_done || send_done(op, 0))
         vd_outgoing_got(op, VD_AWAIT_LINK);
 }

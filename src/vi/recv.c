@@ -131,11 +131,18 @@ VD_INLINE bool post_at_once(struct vd_engine *engine, void *buf, size_t len, uns
     return true;
 }
 
+/* Whether that is plain without looking @source up. */
+VD_INLINE bool may_yet_deliver(const struct vd_engine *engine, uint64_t source)
+{
+    return source == VD_ANY_SOURCE || source == engine->live_source ||
+           (engine->dead_sources == 0 && !(source & VD_INVENTED_NAME));
+}
+
 VD_INLINE int receive_message(struct vd_worker *worker, const struct vd_recv_args *args)
 {
     struct vd_engine *engine = vd_engine_if_any(worker);
     if (VD_LIKELY(engine && args->iov_count == 1 && args->iov && !(args->flags & ~VD_TAGGED) &&
-                  (engine->dead_sources == 0 || args->source == VD_ANY_SOURCE) &&
+                  may_yet_deliver(engine, args->source) &&
                   post_at_once(engine, args->iov->iov_base, args->iov->iov_len, args->flags, pattern_of(args),
                                args->context)))
         return 0;

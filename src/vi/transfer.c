@@ -130,7 +130,7 @@ static void add(struct vd_conn *conn, enum vd_packet_type ok_type, uint32_t peer
 
 void vd_transfer_message(struct vd_conn *conn, struct vd_receive *receive, const struct vd_envelope *envelope)
 {
-    if (conn->state != VD_CONN_OPEN && receive->data.left > 0) { /* it was claimed, and the sender has gone since */
+    if (conn->state != VD_CONN_OPEN && receive->data.left > 0) { /* the sender has gone, and the payload with it */
         receive->event.completion.status = conn->refusal ? conn->refusal : -ECONNABORTED;
         receive->event.completion.len = receive->data.left = 0;
     }

@@ -61,7 +61,7 @@ void vd_shm_refuse(struct vd_shm *shm, unsigned right)
 
 void vd_shm_try_close(struct vd_shm *shm)
 {
-    if (shm->closing && vd_shm_all_sent(shm))
+    if (shm->closing && !vd_shm_has_unsent(shm))
         vd_shm_end(shm, 0, "");
 }
 

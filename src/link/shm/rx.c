@@ -131,7 +131,7 @@ static void take_response(struct vd_shm *shm, const struct vd_shm_piece *piece, 
         return;
     }
     vd_cursor_write(&op->data, payload, piece->len);
-    if (still_lent(shm, piece) && op->data.left == 0) {
+    if (op->data.left == 0) {
         vd_list_remove(&op->node);
         tx->read_count--;
         op->done(op);
@@ -150,7 +150,7 @@ static size_t take_piece(struct vd_shm *shm, uint32_t kind, const uint8_t *body,
     atomic_signal_fence(memory_order_seq_cst); /* from here on, only the copy is read */
     const uint8_t *payload = find_payload(shm, &piece, body, len);
     if (!payload || kind < VD_SHM_SEND || kind > VD_SHM_BLOCK ||
-        (kind == VD_SHM_SEND && piece.place >= VD_SHM_IN_BLOCK))
+        (kind != VD_SHM_WRITE && piece.place >= VD_SHM_IN_BLOCK))
         corrupt(shm);
     else if (kind == VD_SHM_RESPONSE)
         take_response(shm, &piece, payload);

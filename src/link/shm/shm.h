@@ -41,7 +41,6 @@ struct vd_shm_tx {
     unsigned read_count;
     struct vd_shm_read *responses; /* a circular queue, made on first use */
     unsigned response_first, response_count;
-    uint64_t response_lent_until; /* ring bytes up to the last response that the reader copies from a block */
 };
 
 struct vd_shm_rx {
@@ -167,8 +166,7 @@ static inline void vd_shm_prefetch_to_write(const void *line)
 }
 
 /* tx.c */
-/* Whether the reader needs nothing more of us. If it does, the link is polled until it does not. */
-bool vd_shm_all_sent(struct vd_shm *shm);
+bool vd_shm_has_unsent(const struct vd_shm *shm);
 void *vd_shm_reserve(struct vd_link *link, size_t len);
 bool vd_shm_send_now(struct vd_link *link, const uint8_t *head, size_t head_len, const void *buf, size_t len);
 bool vd_shm_is_clear(struct vd_link *link);

@@ -21,28 +21,18 @@ static void stay_awake(struct vd_shm *shm)
         vd_poller_start(shm->link.worker, &shm->poller);
 }
 
-static bool has_unsent(const struct vd_shm *shm)
+bool vd_shm_has_unsent(const struct vd_shm *shm)
 {
     const struct vd_shm_tx *tx = &shm->tx;
-    return tx->response_count > 0 || !vd_list_empty(&tx->ops) || !vd_list_empty(&tx->lent) ||
-           (shm->closing && tx->response_lent_until > 0 && tx->response_lent_until > vd_shm_taken(shm));
+    return tx->response_count > 0 || !vd_list_empty(&tx->ops) || !vd_list_empty(&tx->lent);
 }
 
 static void note_waiting(struct vd_shm *shm)
 {
     struct vd_shm_tx *tx = &shm->tx;
-    tx->waiting = tx->wants_writable || has_unsent(shm);
+    tx->waiting = tx->wants_writable || vd_shm_has_unsent(shm);
     if (!vd_list_empty(&tx->ops))
         vd_shm_shut_fast_path(shm);
-}
-
-bool vd_shm_all_sent(struct vd_shm *shm)
-{
-    if (!has_unsent(shm))
-        return true;
-    stay_awake(shm);
-    shm->tx.waiting = true;
-    return false;
 }
 
 void *vd_shm_reserve(struct vd_link *link, size_t len)
@@ -85,6 +75,7 @@ bool vd_shm_has_room(struct vd_shm *shm)
     return fits;
 }
 
+/* For writes only: a response that lay in a block could still be read after its region had gone. */
 static bool place_in_block(struct vd_shm *shm, struct vd_cursor *data, struct vd_shm_piece *piece)
 {
     struct vd_block block;
@@ -155,7 +146,7 @@ static bool send_piece(struct vd_shm *shm, enum vd_shm_kind kind, const struct l
     if (load->data->left <= INLINE_MAX) {
         if (!place_inline(shm, load, piece))
             return false;
-    } else if (kind == VD_SHM_SEND || !place_in_block(shm, load->data, piece)) {
+    } else if (kind != VD_SHM_WRITE || !place_in_block(shm, load->data, piece)) {
         return send_by_bulk(shm, kind, load, piece);
     }
     vd_shm_write_piece(shm, kind, piece);
@@ -259,8 +250,6 @@ static void send_responses(struct vd_shm *shm)
             vd_link_release(read->key);
         if (!sent)
             return;
-        if (piece.place >= VD_SHM_IN_BLOCK)
-            tx->response_lent_until = vd_shm_written(shm);
         read->addr += piece.len;
         read->remaining -= piece.len;
         if (read->remaining == 0) {
