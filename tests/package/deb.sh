@@ -25,7 +25,8 @@ done
 mount -t tmpfs tmpfs "$build"
 mount -t tmpfs tmpfs "$source_dir"
 
-dpkg --install ./*.deb
+# With no triggers, since that of man-db alone can take a minute.
+dpkg --no-triggers --install ./*.deb
 expect "^viaduct $version$" /usr/bin/viaduct --version
 expect '^provider: viaduct' env -i fi_info -p viaduct
 for library in viaduct vipl; do
@@ -34,6 +35,6 @@ for library in viaduct vipl; do
 done
 run_consumers .
 
-dpkg --purge viaduct
+dpkg --no-triggers --purge viaduct
 left=$(find layers/usr/upper -iname '*viaduct*' -o -iname '*vipl*')
 [[ -z $left ]] || fail "the package left $left"
