@@ -41,27 +41,38 @@ static inline void vd_cursor_limit(struct vd_cursor *cursor, size_t len)
 /* Describes the next *@len bytes in at most @max pieces, moves past them and sets *@len. Returns the pieces used. */
 size_t vd_cursor_take(struct vd_cursor *cursor, size_t *len, struct iovec *out, size_t max);
 
-#define VD_COPY_SHORT 16
+#define VD_COPY_SHORT 128
 #define VD_COPY_STEP 2048
 
 void vd_copy_long(uint8_t *to, const uint8_t *from, size_t len);
 
-/* memcpy() that saves the call for up to 16 bytes, which is a fifth of the cost of a small message. */
+/* Copies @size to twice @size bytes as their first and last @size. */
+VD_INLINE void vd_copy_ends(uint8_t *to, const uint8_t *from, size_t len, size_t size)
+{
+    memcpy(to, from, size);
+    memcpy(to + len - size, from + len - size, size);
+}
+
+/* memcpy() that needs no call for up to VD_COPY_SHORT bytes, which spares its callers saving their registers. */
 VD_INLINE void vd_copy(void *to, const void *from, size_t len)
 {
     uint8_t *dst = to;
     const uint8_t *src = from;
     if (VD_LIKELY(len - 8 <= 8)) {
-        memcpy(dst, src, 8);
-        memcpy(dst + len - 8, src + len - 8, 8);
+        vd_copy_ends(dst, src, len, 8);
     } else if (len > VD_COPY_STEP) {
         vd_copy_long(dst, src, len);
     } else if (len > VD_COPY_SHORT) {
         __asm__("" : "+r"(len)); /* or the compiler, knowing the bound, inlines a slower copy */
         memcpy(dst, src, len);
+    } else if (len > 64) {
+        vd_copy_ends(dst, src, len, 64);
+    } else if (len > 32) {
+        vd_copy_ends(dst, src, len, 32);
+    } else if (len > 16) {
+        vd_copy_ends(dst, src, len, 16);
     } else if (len >= 4) {
-        memcpy(dst, src, 4);
-        memcpy(dst + len - 4, src + len - 4, 4);
+        vd_copy_ends(dst, src, len, 4);
     } else if (len > 0) {
         dst[0] = src[0];
         dst[len / 2] = src[len / 2];

@@ -3,6 +3,7 @@
 #include "vi/incoming.h"
 #include "vi/outgoing.h"
 
+#include <assert.h>
 #include <errno.h>
 
 static void on_report(struct vd_conn *conn, const struct vd_packet *packet)
@@ -75,6 +76,8 @@ static VD_NOINLINE void on_any_packet(struct vd_link *link, const uint8_t *data,
     if (link->recv_slots != 0 && conn->rx.owed_slots >= link->recv_slots / 2)
         vd_control_return_credit(conn);
 }
+
+static_assert(VD_COPY_SHORT <= VD_TINY_MAX, "the quick way earns no byte credit");
 
 /* The ways to deliver a whole eager packet to a plain receive with no arrival ahead of it, which make no object. */
 enum way {

@@ -32,6 +32,16 @@ VD_INLINE void publish(struct vd_shm *shm, uint64_t word, uint8_t *next)
     vd_shm_notify(shm, VD_SHM_BELL_DATA);
 }
 
+/*
+ * The top byte first: one byte always comes straight from the store that wrote it, while a wider load may have to wait
+ * for that store to reach the cache, and the reader would take the line back before the record was published.
+ */
+static bool looks_stamped(uint8_t *slot, uint64_t stamp)
+{
+    return *(volatile uint8_t *)&slot[VD_SHM_WORD - 1] == stamp >> 56 &&
+           !((atomic_load_explicit(vd_shm_word_at(slot), memory_order_relaxed) ^ stamp) & VD_SHM_STAMP_BITS);
+}
+
 /* A record of several slots: notes whether any of them would pass for a record of the next lap. */
 static VD_NOINLINE void publish_long(struct vd_shm *shm, enum vd_shm_kind kind, size_t len)
 {
@@ -39,13 +49,12 @@ static VD_NOINLINE void publish_long(struct vd_shm *shm, enum vd_shm_kind kind, 
     uint8_t *const record = head(shm);
     uint8_t *const next = vd_shm_record_end(record, len);
     const uint64_t next_stamp = tx->stamp ^ VD_SHM_STAMP_BITS;
-    uint64_t nearest = UINT64_MAX;
     uint8_t *slot = record + VD_SHM_SLOT;
     for (; slot <= record + len; slot += VD_SHM_SLOT)
-        nearest = vd_min(nearest, atomic_load_explicit(vd_shm_word_at(slot), memory_order_relaxed) ^ next_stamp);
+        if (VD_UNLIKELY(looks_stamped(slot, next_stamp)))
+            tx->clear_next_lap = true;
     for (; slot < next; slot += VD_SHM_SLOT)
         slot[VD_SHM_WORD - 1] = 0; /* beyond the payload: the top of an old stamp */
-    tx->clear_next_lap |= !(nearest & VD_SHM_STAMP_BITS);
     publish(shm, vd_shm_word(kind, len), next);
 
     const bool streaming = ++tx->unanswered > STREAM_AFTER;

@@ -6,6 +6,7 @@
 
 #define PIECE sizeof(struct vd_shm_piece)
 #define BATCH_BYTES (VD_SHM_RING / 8) /* of ring; then space is returned, and other links get their turn */
+#define SHORT_MAX 512
 #define PREFETCH_MAX VD_KIB
 #define BATCH_PAYLOAD (2 * VD_MIB)
 #define FENCED_BATCHES 64 /* a reader that sleeps this often is better served by fences than by membarrier() */
@@ -205,11 +206,11 @@ static VD_NOINLINE size_t take_record(struct vd_shm *shm, uint64_t word)
     return 0;
 }
 
-/* Where the quick way through one-slot messages must end: at once, unless they can all be delivered unchecked. */
+/* Where the quick way through short messages must end: at once, unless they can all be delivered unchecked. */
 VD_INLINE const uint8_t *quick_end(const struct vd_shm *shm, const uint8_t *batch_end)
 {
     const uint8_t *last_slot = shm->rx.area->ring + VD_SHM_RING - VD_SHM_SLOT;
-    if (VD_UNLIKELY(shm->rx.send_left > 0 || shm->closing || shm->link.max_recv < VD_SHM_SLOT))
+    if (VD_UNLIKELY(shm->rx.send_left > 0 || shm->closing || shm->link.max_recv < SHORT_MAX))
         return NULL;
     return batch_end < last_slot ? batch_end : last_slot;
 }
@@ -230,6 +231,12 @@ VD_INLINE void take_batch(struct vd_shm *shm, uint64_t word)
         uint8_t *record = rx->at;
         if (VD_LIKELY(len <= VD_SHM_SLOT - VD_SHM_WORD && record < quick_until)) {
             rx->at = record + VD_SHM_SLOT;
+            link->handler->message(link, record + VD_SHM_WORD, len, false);
+            continue;
+        }
+        if (len <= SHORT_MAX && vd_shm_record_end(record, len) <= quick_until) {
+            rx->at = vd_shm_record_end(record, len);
+            prefetch(record + VD_CACHE_LINE, rx->at);
             link->handler->message(link, record + VD_SHM_WORD, len, false);
             continue;
         }
