@@ -87,6 +87,7 @@ VD_INLINE bool vd_loop_progress(struct vd_worker *worker)
         vd_loop_run_tasks(worker);
         worked = true;
     }
+    worker->round++;
     return worked;
 }
 

@@ -70,7 +70,7 @@ struct vd_threads;
 struct vd_worker {
     /* Nonzero if a call must do more than its own work: take the lock, or signal the descriptor. */
     unsigned guarded;
-    unsigned round; /* rises with every progress call */
+    unsigned round; /* rises as each progress call begins and as it ends */
     struct vd_layer *layers[VD_LAYER_COUNT];
     struct vd_settings settings;
     uint32_t flags; /* VD_WORKER_* */
