@@ -199,6 +199,56 @@ static void completions_that_nobody_takes_hold_the_sender_back(struct side *s)
     side_expect(s, VD_OP_FLUSH, 0);
 }
 
+/* Each batch of message credit ends with a long eager message, and these add up to more than all the byte credit. */
+static void byte_credit_returns_when_message_credit_is_due_too(struct side *s)
+{
+    const size_t batch = 16384;
+    const size_t len = 256 * KIB - 1;
+    if (config->remote)
+        skip_because("too many messages for two slow machines");
+    uint8_t *buf = payload(len, 1);
+    meet(s, NULL);
+    for (int round = 0; round < 37; round++) {
+        for (size_t i = 1; i <= batch; i++) {
+            if (is_server)
+                assert_status(vd_recv(s->conn, buf, len, NULL), 0);
+            else
+                side_post(s, i < batch ? vd_inject(s->conn, buf, 8) : vd_send(s->conn, buf, len, NULL));
+        }
+        expect_all(s, is_server ? VD_OP_RECV : VD_OP_SEND, is_server ? batch : 1);
+    }
+    if (is_server) {
+        post_recv(s, buffer(200), 200, 0);
+        expect_message(s, 200, 1);
+        return;
+    }
+    side_post(s, vd_flush(s->conn, NULL));
+    side_expect(s, VD_OP_FLUSH, 0);
+    assert_status(vd_inject(s->conn, buf, 200), 0);
+}
+
+static void ready_follows_sends_that_the_peer_only_holds(struct side *s)
+{
+    const size_t len = 1200;
+    const uint8_t *data = payload(len + SHIFTS, 1);
+    size_t sent = 0;
+    size_t completed = 0;
+    meet(s, NULL);
+    peer_barrier(&s->peer);
+    if (is_server) {
+        peer_barrier(&s->peer);
+        return;
+    }
+    int result;
+    while ((result = try_send(s, data, len, VD_DELIVERED, sent)) == 0)
+        assert_that(++sent < BOUND);
+    assert_status(result, -EAGAIN);
+    peer_barrier(&s->peer);
+    await_ready(s, &completed);
+    assert_int_equal(completed, 0);
+    assert_status(try_send(s, data, len, VD_DELIVERED, sent), 0);
+}
+
 const struct test_case credit_cases[] = {
     CASE(a_sender_waits_for_a_receiver_that_does_not_poll),
     CASE(a_sender_waits_for_a_receiver_that_posts_nothing),
@@ -210,5 +260,7 @@ const struct test_case credit_cases[] = {
     CASE(a_sender_that_is_held_back_can_still_receive_and_serve),
     CASE(two_senders_that_flood_each_other_both_finish),
     CASE(completions_that_nobody_takes_hold_the_sender_back),
+    CASE(byte_credit_returns_when_message_credit_is_due_too),
+    CASE(ready_follows_sends_that_the_peer_only_holds),
     {0},
 };

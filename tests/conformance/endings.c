@@ -348,6 +348,38 @@ static void a_worker_can_be_destroyed_in_the_midst_of_everything(struct side *s)
     assert_in_range(clock_ms() - begin, 0, 8000); /* sends that have not completed are dropped, not waited for */
 }
 
+static void a_message_whose_payload_died_with_its_sender_fails_its_receive(struct side *s)
+{
+    const size_t len = scaled(10 * MIB, LARGE); /* more than is ever held whole */
+    uint8_t *buf = buffer(len);
+    meet(s, NULL);
+    if (is_server) {
+        post_send(s, buf, len, 0);
+        post_send(s, payload(8, 1), 8, 0);
+        post_send(s, NULL, 0, .flags = VD_TAGGED);
+        side_barrier(s);
+        die(s);
+    }
+    post_recv(s, NULL, 0, .flags = VD_TAGGED);
+    expect_message(s, 0, 0);
+    side_barrier(s);
+    assert_int_equal(side_expect(s, VD_OP_DISCONNECT, -ECONNRESET).len, 2);
+    assert_status(vd_recv(s->conn, buf, len, NULL), 0);
+    assert_int_equal(side_expect(s, VD_OP_RECV, -ECONNRESET).len, 0);
+    assert_status(vd_recv(s->conn, buf, len, NULL), 0);
+    expect_message(s, 8, 1);
+}
+
+static void a_receive_for_a_closed_connection_is_refused(struct side *s)
+{
+    const uint64_t source = vd_conn_source(meet(s, NULL));
+    const struct vd_recv_args args = {&(struct iovec){buffer(8), 8}, 1, .source = source};
+    assert_status(vd_recvmsg(s->worker, &args), 0);
+    part(s);
+    for (int i = 0; i < 2; i++)
+        assert_status(vd_recvmsg(s->worker, &args), -ECANCELED);
+}
+
 const struct test_case ending_cases[] = {
     FATAL_CASE(a_killed_peer_fails_every_pending_operation),
     FATAL_CASE(an_idle_peer_that_is_killed_did_not_close),
@@ -364,5 +396,7 @@ const struct test_case ending_cases[] = {
     CASE(a_close_gives_up_on_a_send_after_the_time_out),
     CASE(a_failed_connect_fails_what_was_posted),
     CASE(a_worker_can_be_destroyed_in_the_midst_of_everything),
+    FATAL_CASE(a_message_whose_payload_died_with_its_sender_fails_its_receive),
+    CASE(a_receive_for_a_closed_connection_is_refused),
     {0},
 };

@@ -355,6 +355,77 @@ static void nothing_lands_once_a_region_is_deregistered(struct side *s)
     assert_blank(region.memory, len);
 }
 
+/* Returns once the server has begun to answer a get of pattern 1 into @buf, and the client has taken none of it. */
+static struct region begin_get(struct side *s, uint8_t *buf, size_t len)
+{
+    if (config->remote)
+        skip_because("on a card a get does not start until its initiator polls");
+    meet(s, NULL);
+    const struct region region = share_memory(s, payload(len, 1), len, VD_REMOTE_READ, NULL);
+    peer_barrier(&s->peer);
+    if (!is_server) {
+        post_get(s, buf, len, &region, 0, 0);
+        post_send(s, NULL, 0, .flags = VD_INJECT);
+        side_progress(s, 0);
+    }
+    peer_barrier(&s->peer);
+    if (is_server) {
+        post_recv(s, NULL, 0, 0);
+        expect_message(s, 0, 0);
+        side_progress(s, 1);
+    }
+    return region;
+}
+
+static void a_get_never_returns_what_was_written_after_deregistration(struct side *s)
+{
+    static const char later[] = "written afterwards";
+    for (size_t kind = KIND_COUNT - 2; kind < KIND_COUNT; kind++) {
+        const size_t len = kinds[kind];
+        uint8_t *buf = buffer(len);
+        const struct region region = begin_get(s, buf, len);
+        if (is_server) {
+            unshare_region(&region);
+            for (size_t i = 0; i < len; i++)
+                region.memory[i] = later[i % sizeof(later)];
+        }
+        peer_barrier(&s->peer);
+        if (!is_server) {
+            const int status = side_next(s, VD_OP_GET).status;
+            assert_null(memmem(buf, len, later, sizeof(later)));
+            if (status == 0)
+                assert_pattern(buf, len, 1);
+            else
+                assert_status(status, -EACCES);
+        }
+        part(s);
+    }
+}
+
+static void a_close_does_not_refuse_a_get_that_is_under_way(struct side *s)
+{
+    const size_t len = 16 * MIB;
+    uint8_t *buf = buffer(len);
+    begin_get(s, buf, len);
+    if (is_server) {
+        vd_close(s->conn);
+        side_progress(s, 1);
+    }
+    peer_barrier(&s->peer);
+    if (is_server) {
+        side_expect(s, VD_OP_CLOSE, 0);
+        side_expect_none(s, VD_OP_REFUSED, 0);
+    } else {
+        /* A close owes the peer only what was sent or posted, and on shared memory it can overtake the answer. */
+        const int status = side_next(s, VD_OP_GET).status;
+        if (status == 0)
+            assert_pattern(buf, len, 1);
+        else
+            assert_that(status == -ESHUTDOWN && config->link == VD_LINK_SHM);
+        side_expect(s, VD_OP_DISCONNECT, -ESHUTDOWN);
+    }
+}
+
 const struct test_case memory_cases[] = {
     CASE(a_put_and_a_get_leave_the_target_no_completion),
     CASE(a_put_with_imm_is_announced_and_uses_no_receive),
@@ -374,5 +445,7 @@ const struct test_case memory_cases[] = {
     CASE(a_wrong_atomic_changes_nothing),
     CASE(a_mapping_needs_the_right_to_read),
     CASE(nothing_lands_once_a_region_is_deregistered),
+    CASE(a_get_never_returns_what_was_written_after_deregistration),
+    CASE(a_close_does_not_refuse_a_get_that_is_under_way),
     {0},
 };

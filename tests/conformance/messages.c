@@ -344,6 +344,73 @@ static void a_worker_can_talk_to_itself(struct side *s)
     expect_all(s, VD_OP_PUT, KIND_COUNT);
 }
 
+static void every_accepted_inject_arrives_though_its_sender_never_polls(struct side *s)
+{
+    const size_t len = 2 * KIB;
+    size_t count = 0;
+    if (config->link != VD_LINK_SHM)
+        skip_because("only shared memory has no buffer that the sender must drain");
+    uint8_t *buf = buffer(len);
+    meet(s, NULL);
+    peer_barrier(&s->peer);
+    if (is_server) {
+        peer_hear(&s->peer, &count, sizeof(count));
+        for (size_t i = 0; i < count; i++) {
+            post_recv(s, buf, len, 0);
+            expect_message(s, len, i);
+        }
+    } else {
+        int result;
+        do {
+            pattern_fill(buf, len, count);
+            result = vd_inject(s->conn, buf, len);
+        } while (result == 0 && ++count < 100000);
+        assert_status(result, -EAGAIN);
+        assert_that(count > 0);
+        peer_tell(&s->peer, &count, sizeof(count));
+    }
+    peer_barrier(&s->peer);
+}
+
+static void vd_inject_sends_an_untagged_copy_and_yields_nothing(struct side *s)
+{
+    static const size_t lens[] = {0, 8, VD_TINY_MAX + 1, VD_INJECT_MAX};
+    uint8_t *buf = buffer(VD_INJECT_MAX + 1);
+    meet(s, NULL);
+    assert_status(vd_inject(s->conn, buf, VD_INJECT_MAX + 1), -EMSGSIZE);
+    for (size_t i = 0; i < COUNT_OF(lens); i++) {
+        if (is_server) {
+            post_recv(s, buf, VD_INJECT_MAX, 0);
+            assert_int_equal(expect_message(s, lens[i], i).flags, 0);
+        } else {
+            pattern_fill(buf, lens[i], i);
+            side_post(s, vd_inject(s->conn, buf, lens[i]));
+            memset(buf, BLANK, lens[i]);
+        }
+    }
+    side_barrier(s);
+    side_expect_none(s, 0, QUIET_MS);
+}
+
+static void vd_recv_any_takes_untagged_messages_from_every_connection(struct side *s)
+{
+    start(s, NULL);
+    for (size_t i = 0; is_server && i < KIND_COUNT; i++)
+        assert_status(vd_recv_any(s->worker, buffer(LARGE), LARGE, CONTEXT(i)), 0);
+    for (size_t i = 0; i < KIND_COUNT; i++) {
+        meet(s, NULL);
+        if (is_server) {
+            const struct vd_completion done = expect_message(s, kinds[i], i);
+            assert_that(done.conn == s->conn && done.context == CONTEXT(i));
+        } else {
+            post_send(s, NULL, 0, .flags = VD_TAGGED | VD_INJECT);
+            post_send(s, payload(kinds[i], i), kinds[i], 0);
+            side_expect(s, VD_OP_SEND, 0);
+        }
+        part(s);
+    }
+}
+
 const struct test_case message_cases[] = {
     CASE(a_message_makes_the_round_trip),
     CASE(completions_describe_the_message),
@@ -360,5 +427,8 @@ const struct test_case message_cases[] = {
     CASE(the_first_send_after_a_poll_leaves_at_once),
     CASE(operations_posted_during_the_set_up_wait_for_it),
     CASE(a_worker_can_talk_to_itself),
+    CASE(every_accepted_inject_arrives_though_its_sender_never_polls),
+    CASE(vd_inject_sends_an_untagged_copy_and_yields_nothing),
+    CASE(vd_recv_any_takes_untagged_messages_from_every_connection),
     {0},
 };

@@ -26,12 +26,17 @@ static void capture_stderr(void)
     signal(SIGABRT, show_log);
 }
 
-static const char *end_capture(void)
+static const char *read_log(void)
 {
     static char text[MIB];
-    assert_sys(dup2(real_stderr, STDERR_FILENO));
     assert_sys(pread(log_fd, text, sizeof(text) - 1, 0));
     return text;
+}
+
+static const char *end_capture(void)
+{
+    assert_sys(dup2(real_stderr, STDERR_FILENO));
+    return read_log();
 }
 
 /* Two pieces keep a large message from being copied directly. */
@@ -72,6 +77,18 @@ static void be_turned_down(struct side *s)
     }
 }
 
+/* Only a get that asks first has packets of its own. */
+static void get_strictly(struct side *s)
+{
+    meet(s, &(struct vd_conn_opts){.flags = VD_CONN_STRICT});
+    const struct region region = share(s, 8, VD_REMOTE_READ);
+    if (is_server)
+        return;
+    post_get(s, buffer(8), 8, &region, 0, 0);
+    side_post(s, vd_flush(s->conn, NULL));
+    side_expect(s, VD_OP_FLUSH, 0);
+}
+
 static const char *log_of_everything(struct side *s)
 {
     capture_stderr();
@@ -80,6 +97,8 @@ static const char *log_of_everything(struct side *s)
     send_and_put_each_way(s, &(struct vd_conn_opts){0});
     part(s);
     send_and_put_each_way(s, &(struct vd_conn_opts){.flags = VD_CONN_STRICT, .reliability = VD_UNRELIABLE});
+    part(s);
+    get_strictly(s);
     part(s);
     return end_capture();
 }
@@ -94,10 +113,10 @@ static void assert_logged(const char *log, const char *packet, bool sent)
 
 static void the_trace_names_each_packet_at_both_ends(struct side *s)
 {
-    static const char *const from_client[] = {"CONN_REQ",    "CONN_ACK",  "EAGER",         "EAGER_IMM",
-                                              "3WAY_REQ",    "3WAY_DONE", "3WAY_DONE_IMM", "PUT_REQ",
-                                              "PUT_REQ_IMM", "PUT_DONE",  "PUT_DONE_IMM",  "ATOMIC_REQ"};
-    static const char *const from_server[] = {"CONN_ACCEPT", "CONN_REJECT", "3WAY_OK", "PUT_OK", "REPORT"};
+    static const char *const from_client[] = {"CONN_REQ",     "CONN_ACK",      "EAGER",   "EAGER_IMM",   "3WAY_REQ",
+                                              "3WAY_DONE",    "3WAY_DONE_IMM", "PUT_REQ", "PUT_REQ_IMM", "PUT_DONE",
+                                              "PUT_DONE_IMM", "ATOMIC_REQ",    "GET_REQ", "GET_DONE"};
+    static const char *const from_server[] = {"CONN_ACCEPT", "CONN_REJECT", "3WAY_OK", "PUT_OK", "GET_OK", "REPORT"};
     setenv("VIADUCT_LOG", "trace", 1);
     const char *log = log_of_everything(s);
     for (size_t i = 0; i < COUNT_OF(from_client); i++)
@@ -117,8 +136,77 @@ static void nothing_is_printed_unless_asked_for(struct side *s)
     assert_string_equal(log_of_everything(s), "");
 }
 
+static void await_logged(struct side *s, const char *words)
+{
+    for (const int64_t deadline = clock_ms() + patience_ms(); !strstr(read_log(), words); side_progress(s, 5)) {
+        if (clock_ms() >= deadline)
+            fail_because("the log has no \"%s\"", words);
+    }
+}
+
+static void the_trace_names_signs_of_life(struct side *s)
+{
+    const struct vd_worker_opts automatic = {.flags = VD_WORKER_AUTO, .timeout_ms = scaled(400, 4000)};
+    setenv("VIADUCT_LOG", "trace", 1);
+    capture_stderr();
+    start(s, is_server ? NULL : &automatic);
+    meet(s, &(struct vd_conn_opts){.timeout_ms = patience_ms()});
+    await_logged(s, is_server ? "recv ALIVE," : "send ALIVE,");
+    part(s);
+    end_capture();
+}
+
+static void count_listing(const struct vd_listing *listing, void *count)
+{
+    (void)listing;
+    ++*(int *)count;
+}
+
+/* The server holds back until the client has once found no match. Then either request may be the one answered. */
+static void meet_as_peers(struct side *s, const char *address, uint32_t qos, int status)
+{
+    const struct vd_conn_opts opts = conn_opts(&(struct vd_conn_opts){.qos = qos, .peer_listener = s->listener});
+    if (is_server)
+        side_barrier(s);
+    assert_status(vd_connect(s->worker, address, &opts, &s->conn), 0);
+    if (!is_server) {
+        await_logged(s, "recv CONN_NOMATCH,");
+        side_barrier(s);
+    }
+    side_expect(s, VD_OP_CONNECT, status);
+    part(s);
+    side_barrier(s);
+}
+
+static void the_trace_names_listings_and_peer_to_peer_packets(struct side *s)
+{
+    char theirs[VD_ADDR_TEXT_MAX];
+    int listings = 0;
+    if (config->remote)
+        skip_because("the client has no address to listen on");
+    setenv("VIADUCT_LOG", "trace", 1);
+    capture_stderr();
+    assert_status(vd_worker_create(NULL, &s->worker), 0);
+    side_listen(s, config->address, NULL);
+    peer_hear(&s->peer, theirs, sizeof(theirs));
+    if (!is_server) {
+        assert_status(vd_list(s->worker, theirs, count_listing, &listings), 0);
+        assert_int_equal(listings, 1);
+    }
+    meet_as_peers(s, theirs, 0, 0);
+    meet_as_peers(s, theirs, is_server, -EPROTOTYPE);
+    const char *log = end_capture();
+    assert_logged(log, "CONN_LIST_REQ", !is_server);
+    assert_logged(log, "CONN_LIST_REPLY", is_server);
+    assert_logged(log, "CONN_PEER_REQ", !is_server);
+    assert_logged(log, "CONN_NOMATCH", is_server);
+    assert_that(strstr(log, " CONN_PEER_ACCEPT,") && strstr(log, " CONN_PEER_REJECT,"));
+}
+
 const struct test_case trace_cases[] = {
     CASE(the_trace_names_each_packet_at_both_ends),
     CASE(nothing_is_printed_unless_asked_for),
+    CASE(the_trace_names_signs_of_life),
+    CASE(the_trace_names_listings_and_peer_to_peer_packets),
     {0},
 };

@@ -3,6 +3,7 @@
 #include "conformance.h"
 
 #include <poll.h>
+#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/epoll.h>
@@ -153,9 +154,11 @@ static void on_alarm(int signal)
         vd_worker_wake(to_wake);
 }
 
-static void a_signal_handler_ends_a_wait(struct side *s)
+static void interrupt_waits(struct side *s, uint32_t worker_flags)
 {
+    start(s, &(struct vd_worker_opts){.flags = worker_flags});
     meet(s, NULL);
+    sleep_ms(QUIET_MS); /* an automatic thread is asleep by then */
     assert_sys(sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_alarm, .sa_flags = SA_RESTART}, NULL));
     for (int waking = 0; waking < 2; waking++) {
         const struct timeval soon = {0, 10000};
@@ -167,6 +170,16 @@ static void a_signal_handler_ends_a_wait(struct side *s)
         assert_that(clock_ms() - begin < patience_ms());
     }
     assert_sys(setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL));
+}
+
+static void a_signal_handler_ends_a_wait(struct side *s)
+{
+    interrupt_waits(s, 0);
+}
+
+static void a_signal_handler_ends_a_wait_on_an_automatic_worker(struct side *s)
+{
+    interrupt_waits(s, VD_WORKER_AUTO);
 }
 
 static void a_connection_that_was_idle_is_still_heard(struct side *s)
@@ -183,6 +196,91 @@ static void a_connection_that_was_idle_is_still_heard(struct side *s)
     }
 }
 
+static void *poll_and_ask(void *arg)
+{
+    const struct side *s = arg;
+    assert_status(vd_poll(s->worker, NULL, 0), 0);
+    assert_status(vd_inject(s->conn, NULL, 0), 0);
+    return NULL;
+}
+
+static void an_armed_descriptor_outlasts_another_threads_poll(struct side *s)
+{
+    start(s, &(struct vd_worker_opts){.flags = VD_WORKER_SHARED});
+    meet(s, NULL);
+    post_recv(s, buffer(8), 8, 0);
+    if (is_server) {
+        expect_message(s, 0, 0);
+        peer_barrier(&s->peer);
+        post_send(s, payload(8, 1), 8, .flags = VD_INJECT);
+        return;
+    }
+    pthread_t other;
+    arm_when_idle(s);
+    assert_status(pthread_create(&other, NULL, poll_and_ask, s), 0);
+    assert_status(pthread_join(other, NULL), 0);
+    peer_barrier(&s->peer);
+    assert_that(is_readable(s->worker, patience_ms()));
+    expect_message(s, 8, 1);
+}
+
+static void vd_await_returns_the_status_of_its_kind_and_drops_others(struct side *s)
+{
+    struct vd_completion done;
+    uint8_t *buf = payload(16, 1);
+    meet(s, NULL);
+    post_send(s, buf, 16, 0);
+    post_send(s, buf, 16, 0);
+    side_post(s, vd_flush(s->conn, NULL));
+    assert_status(vd_await(s->worker, VD_OP_FLUSH, NULL, VD_FOREVER), 0);
+    side_expect_none(s, VD_OP_SEND, 0);
+
+    post_recv(s, buffer(16), 16, .context = CONTEXT(1));
+    assert_status(vd_await(s->worker, VD_OP_RECV, &done, patience_ms()), 0);
+    assert_that(done.op == VD_OP_RECV && done.context == CONTEXT(1) && done.len == 16);
+    assert_pattern(done.buf, 16, 1);
+
+    post_recv(s, buffer(8), 8, 0);
+    assert_status(vd_await(s->worker, VD_OP_RECV, &done, patience_ms()), -EMSGSIZE);
+    assert_that(done.status == -EMSGSIZE && done.sent_len == 16);
+    assert_string_equal(vd_worker_error(s->worker), vd_strerror(-EMSGSIZE));
+}
+
+static void vd_await_times_out_and_says_so(struct side *s)
+{
+    struct vd_completion done = {.context = s};
+    meet(s, NULL);
+    assert_status(vd_await(s->worker, VD_OP_RECV, &done, 0), -ETIMEDOUT);
+    post_send(s, NULL, 0, 0); /* neither another kind nor a wake ends it early */
+    vd_worker_wake(s->worker);
+    const int64_t begin = clock_ns();
+    assert_status(vd_await(s->worker, VD_OP_RECV, &done, 40), -ETIMEDOUT);
+    assert_in_range((clock_ns() - begin) / 1000000, 40, 5000);
+    assert_ptr_equal(done.context, s);
+    assert_string_equal(vd_worker_error(s->worker), vd_strerror(-ETIMEDOUT));
+}
+
+static void vd_await_gives_the_cause_of_a_failed_connect(struct side *s)
+{
+    static const enum vd_op awaited[] = {VD_OP_CONNECT, VD_OP_RECV};
+    const struct vd_conn_opts opts = conn_opts(NULL);
+    start(s, NULL);
+    for (size_t i = 0; i < COUNT_OF(awaited); i++) {
+        if (is_server) {
+            assert_status(vd_reject(side_expect(s, VD_OP_REQUEST, 0).conn, NULL, 0), 0);
+            continue;
+        }
+        struct vd_conn_info info = {.size = sizeof(info)};
+        assert_status(vd_connect(s->worker, s->address, &opts, &s->conn), 0);
+        assert_status(vd_recv(s->conn, NULL, 0, NULL), 0);
+        assert_status(vd_await(s->worker, awaited[i], NULL, patience_ms()), -EPERM);
+        assert_status(vd_conn_query(s->conn, &info), 0);
+        assert_string_not_equal(info.error, vd_strerror(-EPERM));
+        assert_string_equal(vd_worker_error(s->worker), info.error);
+        side_close(s, s->conn);
+    }
+}
+
 const struct test_case waiting_cases[] = {
     CASE(polling_alone_moves_everything),
     CASE(the_blocking_call_wakes_for_everything),
@@ -192,6 +290,11 @@ const struct test_case waiting_cases[] = {
     CASE(a_wait_lasts_as_long_as_it_is_told),
     CASE(a_wake_ends_the_next_wait_and_only_that),
     CASE(a_signal_handler_ends_a_wait),
+    CASE(a_signal_handler_ends_a_wait_on_an_automatic_worker),
     CASE(a_connection_that_was_idle_is_still_heard),
+    CASE(an_armed_descriptor_outlasts_another_threads_poll),
+    CASE(vd_await_returns_the_status_of_its_kind_and_drops_others),
+    CASE(vd_await_times_out_and_says_so),
+    CASE(vd_await_gives_the_cause_of_a_failed_connect),
     {0},
 };
