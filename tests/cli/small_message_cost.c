@@ -138,8 +138,7 @@ static struct cost cost_of(const char *address, uint32_t worker_flags)
     struct cost *shared = mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 
     assert_that(shared != MAP_FAILED);
-    struct peer peer = peer_start(run_trial, &(struct trial){address, worker_flags, shared});
-    peer_join(&peer);
+    peer_run(run_trial, &(struct trial){address, worker_flags, shared});
     const struct cost found = *shared;
     munmap(shared, sizeof(*shared));
     return found;

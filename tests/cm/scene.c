@@ -46,8 +46,7 @@ static void play_alone(struct peer *parent, void *arg)
 
 void scene_run(void **state)
 {
-    struct peer peer = peer_start(play_alone, *state);
-    peer_join(&peer);
+    peer_run(play_alone, *state);
 }
 
 static void handle(const struct server *server, const struct vd_completion *done, int *requests)

@@ -99,8 +99,7 @@ static void parse_an_unknown_name(struct peer *parent, void *arg)
 
 static void an_unknown_name_is_not_bad_text(void **unused)
 {
-    struct peer peer = peer_start(parse_an_unknown_name, unused);
-    peer_join(&peer);
+    peer_run(parse_an_unknown_name, unused);
 }
 
 static void a_path_may_have_107_bytes(void **unused)

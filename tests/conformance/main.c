@@ -111,8 +111,7 @@ static void run_here(void **state)
     const struct job *job = *state;
     if (strcmp(job->config->address, ON_TCP6) == 0 && !has_ipv6())
         skip_because("this machine has no IPv6 loopback");
-    struct peer client = peer_start(local_client, *state);
-    peer_join(&client);
+    peer_run(local_client, *state);
 }
 
 static int control_socket(void)

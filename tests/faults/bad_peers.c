@@ -184,11 +184,7 @@ static void http_noise_and_silence_on_tcp_are_hung_up_on(const char *address)
 static void http_noise_and_silence_on_a_unix_socket_are_hung_up_on(const char *unused)
 {
     (void)unused;
-    char address[VD_ADDR_TEXT_MAX];
-    const char *directory = make_directory();
-    snprintf(address, sizeof(address), "unix:%s/socket", directory);
-    meet_strangers(address);
-    remove_directory(directory);
+    at_a_unix_path(meet_strangers);
 }
 
 /* ---- A peer stopped in the middle of a copy ---- */

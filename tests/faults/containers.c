@@ -132,8 +132,7 @@ static void run_container(struct peer *parent, void *arg)
     if (c->users[c->is_client] != 0)
         become_user(c->users[c->is_client]);
     enter_namespaces(c->namespaces);
-    struct peer init = peer_start(run_as_init, c);
-    peer_join(&init);
+    peer_run(run_as_init, c);
     _exit(0); /* a leak check would need another process, which the dead namespace no longer allows */
 }
 

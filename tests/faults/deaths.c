@@ -142,11 +142,7 @@ static void a_client_outlives_servers_killed_at_any_moment_and_their_address_is_
 static void a_dead_servers_socket_file_does_not_stop_the_next(const char *unused)
 {
     (void)unused;
-    char address[VD_ADDR_TEXT_MAX];
-    const char *directory = make_directory();
-    snprintf(address, sizeof(address), "unix:%s/socket", directory);
-    a_client_outlives_servers_killed_at_any_moment_and_their_address_is_free(address);
-    remove_directory(directory);
+    at_a_unix_path(a_client_outlives_servers_killed_at_any_moment_and_their_address_is_free);
 }
 
 static void a_killed_peer_leaves_no_file_or_segment(const char *address)

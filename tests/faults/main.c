@@ -109,6 +109,15 @@ void remove_directory(const char *path)
     run_shell("rm -r %s", path);
 }
 
+void at_a_unix_path(void (*test)(const char *address))
+{
+    char address[VD_ADDR_TEXT_MAX];
+    const char *directory = make_directory();
+    snprintf(address, sizeof(address), "unix:%s/socket", directory);
+    test(address);
+    remove_directory(directory);
+}
+
 struct vd_conn_info describe(struct vd_conn *conn)
 {
     struct vd_conn_info info = {.size = sizeof(info)};

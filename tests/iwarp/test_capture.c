@@ -95,8 +95,7 @@ static void capture(struct peer *parent, void *arg)
 
 static void tshark_decodes_every_frame_with_a_good_crc(void **unused)
 {
-    struct peer peer = peer_start(capture, unused);
-    peer_join(&peer);
+    peer_run(capture, unused);
 }
 
 int main(void)

@@ -69,8 +69,7 @@ static void stall_then_cut(struct peer *parent, void *arg)
 
 static void only_a_cut_network_times_out_whether_idle_busy_or_full(void **unused)
 {
-    struct peer peer = peer_start(stall_then_cut, unused);
-    peer_join(&peer);
+    peer_run(stall_then_cut, unused);
 }
 
 int main(void)

@@ -275,8 +275,7 @@ static void listen_on_the_wildcard(struct peer *parent, void *arg)
 
 static void the_ipv6_wildcard_takes_both_families(void **unused)
 {
-    struct peer peer = peer_start(listen_on_the_wildcard, unused);
-    peer_join(&peer);
+    peer_run(listen_on_the_wildcard, unused);
 }
 
 static void an_address_is_taken_once_and_free_again_at_once(void **unused)

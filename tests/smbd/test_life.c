@@ -53,8 +53,7 @@ static void connect_from(struct peer *parent, void *arg)
 static void default_port_source_address_and_log_work_on_ipv4_and_ipv6(void **unused)
 {
     (void)unused;
-    struct peer peer = peer_start(connect_from, NULL);
-    peer_join(&peer);
+    peer_run(connect_from, NULL);
 }
 
 static struct vd_completion next_event(struct vd_worker *worker, int op, const void *context)

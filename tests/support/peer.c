@@ -123,6 +123,12 @@ void peer_join(struct peer *peer)
     judge(peer_wait(peer, 10 * patience_ms())); /* a peer may hold a whole test, with deadlines of its own */
 }
 
+void peer_run(void (*body)(struct peer *parent, void *arg), void *arg)
+{
+    struct peer peer = peer_start(body, arg);
+    peer_join(&peer);
+}
+
 void peer_kill(struct peer *peer)
 {
     assert_that(peer->pid > 0);

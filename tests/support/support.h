@@ -71,6 +71,9 @@ struct peer peer_start(void (*body)(struct peer *parent, void *arg), void *arg);
 /* Waits for @peer to exit, and fails unless it succeeded. */
 void peer_join(struct peer *peer);
 
+/* peer_start() and then peer_join(), for a body that changes its process for good. */
+void peer_run(void (*body)(struct peer *parent, void *arg), void *arg);
+
 /* Waits up to @timeout_ms for @peer to end and returns its status, as from waitpid(). */
 int peer_wait(struct peer *peer, int timeout_ms);
 

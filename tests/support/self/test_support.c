@@ -20,8 +20,7 @@ static void fail_quietly(struct peer *parent, void *arg)
 static void join_a_failing_peer(struct peer *parent, void *arg)
 {
     fail_quietly(parent, parent);
-    struct peer peer = peer_start(fail_quietly, arg);
-    peer_join(&peer);
+    peer_run(fail_quietly, arg);
 }
 
 static void a_failed_assertion_in_a_peer_fails_its_parent(void **unused)
@@ -55,8 +54,7 @@ static void read_own_memory(struct peer *parent, void *arg)
 
 static void process_vm_readv_can_be_denied(void **unused)
 {
-    struct peer peer = peer_start(read_own_memory, unused);
-    peer_join(&peer);
+    peer_run(read_own_memory, unused);
 }
 
 static bool crosses(int from, int to, int timeout_ms)
@@ -85,8 +83,7 @@ static void cut_and_mend(struct peer *parent, void *arg)
 
 static void the_wire_between_two_hosts_can_be_cut(void **unused)
 {
-    struct peer peer = peer_start(cut_and_mend, unused);
-    peer_join(&peer);
+    peer_run(cut_and_mend, unused);
 }
 
 int main(void)
