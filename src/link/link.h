@@ -85,6 +85,11 @@ struct vd_link_handler {
      * op and touches no buffer again, nor can the peer. The owner still withdraws its windows and destroys the link.
      */
     void (*closed)(struct vd_link *link, const struct vd_link_end *end);
+    /*
+     * Optional: takes the first of @count whole messages, as far as that needs no call to the link, and returns how
+     * many. It spares a stream of small ones a call each.
+     */
+    size_t (*messages)(struct vd_link *link, const struct iovec *messages, size_t count);
 };
 
 struct vd_link_opts {

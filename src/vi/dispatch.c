@@ -77,6 +77,28 @@ static VD_NOINLINE void on_any_packet(struct vd_link *link, const uint8_t *data,
         vd_control_return_credit(conn);
 }
 
+VD_INLINE bool is_plain_for(const struct vd_receive *receive, size_t len)
+{
+    return !(receive->flags & VD_RECV_SPECIAL) && len <= receive->len;
+}
+
+/* The completion of @receive by the eager @packet, with @len bytes of payload. */
+VD_INLINE void describe(struct vd_completion *out, struct vd_conn *conn, const struct vd_receive *receive,
+                        const uint8_t *packet, size_t len, uint64_t tag, unsigned flags)
+{
+    *out = (struct vd_completion){
+        .context = receive->posted.context,
+        .conn = conn,
+        .buf = receive->buf,
+        .len = len,
+        .sent_len = len,
+        .tag = tag,
+        .imm = flags & VD_IMM ? vd_load_le64(packet + vd_eager_size(VD_LAYOUT_SEQUENCED, flags & ~VD_IMM)) : 0,
+        .op = VD_OP_RECV,
+        .flags = flags,
+    };
+}
+
 static_assert(VD_COPY_SHORT <= VD_TINY_MAX, "the quick way earns no byte credit");
 
 /* The ways to deliver a whole eager packet to a plain receive with no arrival ahead of it, which make no object. */
@@ -110,19 +132,11 @@ VD_INLINE bool deliver_at_once(struct vd_link *link, const uint8_t *data, size_t
         return false;
     struct vd_receive *receive = vd_receive_of(posted);
     uint8_t *buf = receive->buf;
-    if (VD_UNLIKELY(receive->flags & VD_RECV_SPECIAL || payload_len > receive->len))
+    if (VD_UNLIKELY(!is_plain_for(receive, payload_len)))
         return false;
 
     conn->rx.sequence++;
-    vd_queue_fill(queue, (struct vd_completion){.context = posted->context,
-                                                .conn = conn,
-                                                .buf = buf,
-                                                .len = payload_len,
-                                                .sent_len = payload_len,
-                                                .tag = tag,
-                                                .imm = flags & VD_IMM ? vd_load_le64(data + header_len - 8) : 0,
-                                                .op = VD_OP_RECV,
-                                                .flags = flags});
+    describe(queue->next++, conn, receive, data, payload_len, tag, flags);
     if (indexed)
         vd_match_unpost(matcher, posted, true);
     else
@@ -165,6 +179,57 @@ static void on_packet(struct vd_link *link, const uint8_t *data, size_t len, boo
         on_whole_packet(link, data, len);
 }
 
+/* deliver_at_once() for a run of one kind, with all that it would read and write for each kept in registers. */
+VD_INLINE size_t deliver_run(struct vd_link *link, const struct iovec *packets, size_t count, unsigned flags)
+{
+    struct vd_conn *conn = link->owner;
+    struct vd_queue *queue = &link->worker->queue;
+    struct vd_matcher *matcher = vd_matcher_for(conn->engine, flags);
+    if (conn->rx.arrival_count > 0 || matcher->indexed_count > 0)
+        return 0;
+    const size_t header_len = vd_eager_size(VD_LAYOUT_SEQUENCED, flags);
+    const uint64_t source = conn->source;
+    struct vd_pool pool = conn->engine->receives;
+    struct vd_completion *completion = queue->next;
+    struct vd_node *oldest = matcher->fresh.next;
+    uint64_t shape = vd_eager_word(VD_LAYOUT_SEQUENCED, flags, 0) | (uint64_t)conn->rx.sequence << 32;
+    count = vd_min(vd_min(count, queue->end - completion),
+                   VD_CREDIT_MESSAGES - 1 - vd_min(conn->rx.owed_messages, VD_CREDIT_MESSAGES - 1));
+    for (const struct iovec *packet = packets; packet < packets + count && oldest != &matcher->fresh; packet++) {
+        const uint8_t *data = packet->iov_base;
+        const size_t len = packet->iov_len - header_len;
+        struct vd_receive *receive = VD_CONTAINER(oldest, struct vd_receive, posted.node);
+        if (len > VD_COPY_SHORT || vd_load_le64(data) != (shape | len << VD_EAGER_LEN_SHIFT))
+            break;
+        const uint64_t tag = flags & VD_TAGGED ? vd_load_le64(data + 8) : 0;
+        if (!vd_pattern_fits(&receive->posted.pattern, source, tag) || !is_plain_for(receive, len))
+            break;
+        describe(completion++, conn, receive, data, len, tag, flags);
+        vd_copy(receive->buf, data + header_len, len);
+        oldest = oldest->next;
+        vd_pool_put(&pool, receive);
+        shape += 1ULL << 32;
+    }
+    count = completion - queue->next;
+    queue->next = completion;
+    conn->engine->receives.spare = pool.spare;
+    conn->rx.sequence += count;
+    conn->rx.owed_messages += count;
+    matcher->fresh.next = oldest;
+    oldest->prev = &matcher->fresh;
+    link->enough = count > 0 && oldest == &matcher->fresh;
+    return count;
+}
+
+static size_t on_packets(struct vd_link *link, const struct iovec *packets, size_t count)
+{
+    const unsigned flags = packets->iov_len >= sizeof(uint64_t) ? flags_of(vd_load_le64(packets->iov_base)) : 0;
+    if (flags & VD_TAGGED)
+        return flags & VD_IMM ? deliver_run(link, packets, count, VD_TAGGED | VD_IMM)
+                              : deliver_run(link, packets, count, VD_TAGGED);
+    return deliver_run(link, packets, count, 0);
+}
+
 static void on_rest(struct vd_link *link, size_t len)
 {
     vd_message_on_rest(link->owner, len);
@@ -178,8 +243,10 @@ static void on_writable(struct vd_link *link)
 
 void vd_dispatch_choose(struct vd_conn *conn)
 {
-    static const struct vd_link_handler quick = {NULL, on_packet, on_rest, on_writable, vd_conn_link_closed};
-    static const struct vd_link_handler careful = {NULL, on_any_packet, on_rest, on_writable, vd_conn_link_closed};
+    static const struct vd_link_handler quick = {NULL,        on_packet,           on_rest,
+                                                 on_writable, vd_conn_link_closed, on_packets};
+    static const struct vd_link_handler careful = {NULL,        on_any_packet,       on_rest,
+                                                   on_writable, vd_conn_link_closed, NULL};
     const bool plain = !conn->closing && !conn->rx.fault && conn->link->recv_slots == 0 && vd_log_level < VD_LOG_TRACE;
     conn->link->handler = plain ? &quick : &careful;
 }

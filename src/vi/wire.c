@@ -59,7 +59,7 @@ size_t vd_eager_decode(const uint8_t *from, size_t len, struct vd_eager *out)
 {
     const uint32_t word = len >= 4 ? vd_load_le32(from) : 0;
     const uint8_t type = word & 0xff;
-    *out = (struct vd_eager){.layout = word >> 9 & 3, .len = word >> 11};
+    *out = (struct vd_eager){.layout = word >> 9 & 3, .len = word >> VD_EAGER_LEN_SHIFT};
     out->flags = (word >> 8 & 1 ? VD_TAGGED : 0) | (type == VD_PKT_EAGER_IMM ? VD_IMM : 0);
     const size_t size = vd_eager_size(out->layout, out->flags);
     if (!vd_is_eager(type) || out->layout > VD_LAYOUT_REPORTED || len < size)

@@ -8,6 +8,7 @@
 #include "vi/packet.h"
 
 #define VD_EAGER_HEADER_MAX 28
+#define VD_EAGER_LEN_SHIFT 11
 #define VD_EAGER_LEN_MAX ((1U << 21) - 1)
 
 /* With EAGER or EAGER_IMM, one of the six layouts. */
@@ -39,7 +40,7 @@ VD_INLINE size_t vd_eager_size(enum vd_eager_layout layout, unsigned flags)
 VD_INLINE uint32_t vd_eager_word(enum vd_eager_layout layout, unsigned flags, uint32_t len)
 {
     return (flags & VD_IMM ? VD_PKT_EAGER_IMM : VD_PKT_EAGER) | (flags & VD_TAGGED ? 1U << 8 : 0) | layout << 9 |
-           len << 11;
+           len << VD_EAGER_LEN_SHIFT;
 }
 
 /* Returns the end of the header. */

@@ -7,6 +7,7 @@
 #define PIECE sizeof(struct vd_shm_piece)
 #define BATCH_BYTES (VD_SHM_RING / 8) /* of ring; then space is returned, and other links get their turn */
 #define SHORT_MAX 512
+#define RUN_MAX 32
 #define PREFETCH_MAX VD_KIB
 #define BATCH_PAYLOAD (2 * VD_MIB)
 #define FENCED_BATCHES 64 /* a reader that sleeps this often is better served by fences than by membarrier() */
@@ -215,6 +216,25 @@ VD_INLINE const uint8_t *quick_end(const struct vd_shm *shm, const uint8_t *batc
     return batch_end < last_slot ? batch_end : last_slot;
 }
 
+/* Offers the owner the short messages that are next, all at once. Returns whether it took any. */
+static VD_NOINLINE bool take_run(struct vd_shm *shm, const uint8_t *until)
+{
+    struct iovec run[RUN_MAX];
+    const uint64_t message = shm->rx.stamp | vd_shm_word(VD_SHM_MESSAGE, 0);
+    size_t count = 0;
+    for (uint8_t *record = shm->rx.at; count < RUN_MAX; count++) {
+        const uint64_t len = atomic_load_explicit(vd_shm_word_at(record), memory_order_acquire) - message;
+        if (len > SHORT_MAX || vd_shm_record_end(record, len) > until)
+            break;
+        run[count] = (struct iovec){record + VD_SHM_WORD, len};
+        record = vd_shm_record_end(record, len);
+    }
+    count = count > 0 ? shm->link.handler->messages(&shm->link, run, count) : 0;
+    if (count > 0)
+        shm->rx.at = vd_shm_record_end((uint8_t *)run[count - 1].iov_base - VD_SHM_WORD, run[count - 1].iov_len);
+    return count > 0;
+}
+
 /* A close or an end stops the batch by way of `enough`. */
 VD_INLINE void take_batch(struct vd_shm *shm, uint64_t word)
 {
@@ -224,17 +244,19 @@ VD_INLINE void take_batch(struct vd_shm *shm, uint64_t word)
     const uint8_t *quick_until = quick_end(shm, batch_end);
     uint64_t payload = 0;
     unsigned wraps = 0;
+    unsigned taken = 0;
+    bool runs = true;
     link->enough = false;
     shm->tx.unanswered = 0;
     do {
         const uint64_t len = word - vd_shm_word(VD_SHM_MESSAGE, 0); /* any other kind makes this huge */
         uint8_t *record = rx->at;
-        if (VD_LIKELY(len <= VD_SHM_SLOT - VD_SHM_WORD && record < quick_until)) {
-            rx->at = record + VD_SHM_SLOT;
-            link->handler->message(link, record + VD_SHM_WORD, len, false);
-            continue;
-        }
-        if (len <= SHORT_MAX && vd_shm_record_end(record, len) <= quick_until) {
+        if (VD_LIKELY(len <= SHORT_MAX && vd_shm_record_end(record, len) <= quick_until)) {
+            if (taken++ > 0 && runs) { /* a lone message is quicker by itself */
+                runs = link->handler->messages && take_run(shm, quick_until);
+                if (runs)
+                    continue;
+            }
             rx->at = vd_shm_record_end(record, len);
             prefetch(record + VD_CACHE_LINE, rx->at);
             link->handler->message(link, record + VD_SHM_WORD, len, false);
