@@ -514,7 +514,7 @@ int vd_flush(struct vd_conn *conn, void *context);
 /* ---- Memory ---- */
 
 /**
- * Allocate @len zeroed, page-aligned bytes that a local peer of the same user can map, so that a large transfer from
+ * Allocate @len zeroed, page-aligned bytes that a local peer of the same user can map, so that a large send or put from
  * them is one plain copy. Each block holds a file descriptor: take few, and divide them yourself. Thread-safe.
  * Return: 0; -EINVAL if @len is 0; -EMFILE; -ENOMEM.
  */

@@ -243,10 +243,13 @@ static void on_writable(struct vd_link *link)
 
 void vd_dispatch_choose(struct vd_conn *conn)
 {
-    static const struct vd_link_handler quick = {NULL,        on_packet,           on_rest,
-                                                 on_writable, vd_conn_link_closed, on_packets};
-    static const struct vd_link_handler careful = {NULL,        on_any_packet,       on_rest,
-                                                   on_writable, vd_conn_link_closed, NULL};
+    static const struct vd_link_handler quick = {.message = on_packet,
+                                                 .rest = on_rest,
+                                                 .writable = on_writable,
+                                                 .closed = vd_conn_link_closed,
+                                                 .messages = on_packets};
+    static const struct vd_link_handler careful = {
+        .message = on_any_packet, .rest = on_rest, .writable = on_writable, .closed = vd_conn_link_closed};
     const bool plain = !conn->closing && !conn->rx.fault && conn->link->recv_slots == 0 && vd_log_level < VD_LOG_TRACE;
     conn->link->handler = plain ? &quick : &careful;
 }

@@ -14,6 +14,7 @@ static void release(struct vd_event *event)
 void vd_outgoing_complete(struct vd_outgoing *op, int status)
 {
     free(op->copy);
+    op->copy = NULL;
     op->event.release = release;
     op->event.completion.status = status;
     if (status != 0)

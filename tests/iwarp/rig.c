@@ -72,7 +72,8 @@ static void on_closed(struct vd_link *link, const struct vd_link_end *why)
     end->why = *why;
 }
 
-static const struct vd_link_handler handler = {on_connected, on_message, on_rest, on_writable, on_closed};
+static const struct vd_link_handler handler = {
+    .connected = on_connected, .message = on_message, .rest = on_rest, .writable = on_writable, .closed = on_closed};
 
 static struct member *add_member(void)
 {

@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-#define CHECK(name, condition) typedef char name[(condition) ? 1 : -1]
+#define CHECK(name, condition) typedef char(name)[(condition) ? 1 : -1]
 
 CHECK(descriptor_size, sizeof(VIP_DESCRIPTOR) == 64 && VIP_DESCRIPTOR_ALIGNMENT == 64);
 CHECK(segment_sizes, sizeof(VIP_DATA_SEGMENT) == 16 && sizeof(VIP_ADDRESS_SEGMENT) == 16);

@@ -17,7 +17,7 @@ static void messages_arrive_intact_and_in_order(struct end *end)
     for (size_t i = 0; i < COUNT_OF(sizes) && end->server; i++)
         post_recv(end, recv_desc(end, sizes[i] + 7));
     connect_ends(end);
-    VIP_DESCRIPTOR *sent[COUNT_OF(sizes)];
+    VIP_DESCRIPTOR *sent[COUNT_OF(sizes)] = {0};
     for (size_t i = 0; i < COUNT_OF(sizes) && !end->server; i++) {
         sent[i] = send_desc(end, sizes[i], i);
         sent[i]->CS.Control |= i % 2 ? VIP_CONTROL_IMMEDIATE : 0;

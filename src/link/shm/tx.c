@@ -6,9 +6,9 @@
 #include <stdlib.h>
 
 #define PIECE sizeof(struct vd_shm_piece)
-#define INLINE_MAX 512         /* a longer payload goes through the bulk area */
-#define BLOCK_PIECE_MAX VD_MIB /* bounds the time that one record takes its reader */
-#define BULK_PIECE_MIN (8 * VD_KIB)
+#define INLINE_MAX 512                /* a longer payload goes through the bulk area */
+#define BLOCK_PIECE_MAX VD_MIB        /* bounds the time that one record takes its reader */
+#define BULK_PIECE_MIN VD_SHM_MAX_NOW /* a message that is sent now is one piece */
 #define BULK_PIECE_MAX (32 * VD_KIB)
 #define WARM_MAX (8 * VD_KIB)
 #define SLICE (2 * VD_MIB)               /* copied in one call, so that other links get their turn */
@@ -163,8 +163,6 @@ bool vd_shm_send_now(struct vd_link *link, const uint8_t *head, size_t head_len,
     stay_awake(shm);
     return send_piece(shm, VD_SHM_SEND, &(struct load){head, head_len, &data, len}, &piece);
 }
-
-static_assert(VD_SHM_MAX_NOW <= BULK_PIECE_MIN, "a message that is sent now is one piece");
 
 /* What an op's scratch words hold. */
 enum { SENT, LENT_UNTIL };
