@@ -24,7 +24,7 @@ add_harness() {
 # A peer streams both freely and paced, since either can be several times faster.
 add_peer() {
     add_harness "$@"
-    [[ $job == lat* || $job == *sweep && $setting == tcp ]] && return
+    [[ $job == lat* || $job == *touch || $job == *sweep && $setting == tcp ]] && return
     local paced="$1 (paced)"
     add_harness "${paced/) (/, }" "${@:2}"
     runner_of[${labels[-1]}]=run_paced

@@ -284,6 +284,8 @@ static struct job read_job(void)
     job.paced = job.test != LAT && strstr(line, " paced");
     if (job.test == QUIT || count != 3 + job.touch + job.paced)
         die("a job is 'lat SIZE MS' or 'rate|bw SIZE MS [touch] [paced]', not %s", line);
+    /* Sends may complete in any order, so only the receiver's progress shows which buffer is free to be rewritten. */
+    job.paced |= job.touch;
     job.size = parse_count(words[1]);
     job.ns = parse_count(words[2]) * 1000000;
     return job;

@@ -102,15 +102,36 @@ size_t vd_cursor_take(struct vd_cursor *cursor, size_t *len, struct iovec *out, 
     return count;
 }
 
+#ifdef __x86_64__
+#define COPY_AHEAD 1024
+
 /*
- * For longer copies the C library uses `rep movsb`, which on AMD runs at half the speed of its vector loop when the
- * lines come from another core or the buffers are not aligned alike.
+ * The C library would use `rep movsb`, which on AMD runs at half this speed when the lines come from another core or
+ * the buffers are not aligned alike.
  */
+__attribute__((target("avx2"))) static void copy_lines(uint8_t *to, const uint8_t *from, size_t len)
+{
+    typedef uint8_t half_line __attribute__((vector_size(VD_CACHE_LINE / 2), aligned(1), may_alias));
+#pragma GCC unroll 2
+    for (size_t done = 0; done + VD_CACHE_LINE < len; done += VD_CACHE_LINE) {
+        const half_line *source = (const half_line *)(from + done);
+        half_line *target = (half_line *)(to + done);
+        if (done + COPY_AHEAD < len) /* lines beyond the end may be ones that the peer is writing */
+            __builtin_prefetch(from + done + COPY_AHEAD);
+        target[0] = source[0];
+        target[1] = source[1];
+    }
+    memcpy(to + len - VD_CACHE_LINE, from + len - VD_CACHE_LINE, VD_CACHE_LINE);
+}
+#endif
+
 void vd_copy_long(uint8_t *to, const uint8_t *from, size_t len)
 {
-    for (size_t done = 0; done < len; done += VD_COPY_STEP) {
-        size_t step = vd_min(VD_COPY_STEP, len - done);
-        __asm__("" : "+r"(step)); /* a compiler that knows the bound would emit `rep movsb` itself */
-        memcpy(to + done, from + done, step);
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2")) {
+        copy_lines(to, from, len);
+        return;
     }
+#endif
+    memcpy(to, from, len);
 }

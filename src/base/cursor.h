@@ -42,7 +42,7 @@ static inline void vd_cursor_limit(struct vd_cursor *cursor, size_t len)
 size_t vd_cursor_take(struct vd_cursor *cursor, size_t *len, struct iovec *out, size_t max);
 
 #define VD_COPY_SHORT 128
-#define VD_COPY_STEP 2048
+#define VD_COPY_LONG 2048
 
 void vd_copy_long(uint8_t *to, const uint8_t *from, size_t len);
 
@@ -60,7 +60,7 @@ VD_INLINE void vd_copy(void *to, const void *from, size_t len)
     const uint8_t *src = from;
     if (VD_LIKELY(len - 8 <= 8)) {
         vd_copy_ends(dst, src, len, 8);
-    } else if (len > VD_COPY_STEP) {
+    } else if (len > VD_COPY_LONG) {
         vd_copy_long(dst, src, len);
     } else if (len > VD_COPY_SHORT) {
         __asm__("" : "+r"(len)); /* or the compiler, knowing the bound, inlines a slower copy */

@@ -6,16 +6,13 @@
  */
 #include "link/shm/shm.h"
 
-#ifdef __x86_64__
-#include <emmintrin.h>
-
 #define SAMPLE_BYTES (128 * VD_KIB)
 #define FAR_NS 75 /* neighbours take about 25 ns, and cores on different dies 120 */
 #define PAST_CACHE_MIN VD_KIB
 #define VOTES_MAX 3
 
 /* Times a load from a line that the reader has written since our last look, less a load that hits. */
-static void measure_distance(struct vd_shm_tx *tx)
+void vd_shm_measure_distance(struct vd_shm_tx *tx)
 {
     struct vd_shm_distance *distance = &tx->distance;
     distance->next_sample = tx->bulk_used + SAMPLE_BYTES;
@@ -34,6 +31,9 @@ static void measure_distance(struct vd_shm_tx *tx)
         distance->far = distance->votes == VOTES_MAX;
 }
 
+#ifdef __x86_64__
+#include <emmintrin.h>
+
 static void stream_lines(uint8_t *to, const uint8_t *from, size_t len)
 {
 #pragma GCC unroll 4
@@ -47,7 +47,7 @@ static bool fill_past_cache(struct vd_shm_tx *tx, uint8_t *to, const uint8_t *he
     const size_t whole_lines = len - len % VD_CACHE_LINE;
     uint8_t line[VD_CACHE_LINE] = {0};
     if (tx->bulk_used >= tx->distance.next_sample)
-        measure_distance(tx);
+        vd_shm_measure_distance(tx);
     if (!tx->distance.far || data->run < len || len < PAST_CACHE_MIN)
         return false;
     if (head_len > 0) {

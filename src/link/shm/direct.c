@@ -14,8 +14,14 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* The kernel pins each page that it copies, so two staged copies are faster until the data outgrows the caches. */
-#define KERNEL_MIN (4 * VD_MIB)
+/*
+ * The kernel pins each page that it copies, so two staged copies are faster until the data outgrows the caches. Between
+ * distant cores it depends on the program: staging is twice as fast for data that the sender has just written, and the
+ * kernel for data that it has not. There the sender offers sooner, and the receiver goes by what each has cost it.
+ */
+#define KERNEL_MIN (3 * VD_MIB)
+#define KERNEL_MIN_FAR (256 * VD_KIB)
+#define TRY_OTHER_EVERY 16
 #define CHUNK_MAX (512 * VD_KIB)
 #define REVOKE_WAIT_MS 1000
 #define REVOKE_NAP_US 50
@@ -67,16 +73,25 @@ static bool offer(struct vd_link *link, const void *buf, size_t len, struct vd_s
         out->key = block.id;
         return true;
     }
-    return len >= KERNEL_MIN && kernel_can_copy(shm);
+    if (len >= KERNEL_MIN_FAR)
+        vd_shm_measure_distance(&shm->tx);
+    return len >= (shm->tx.distance.far ? KERNEL_MIN_FAR : KERNEL_MIN) && kernel_can_copy(shm);
+}
+
+/* By the kernel we copy only half, but the other half ends up in the sender's cache, which costs whoever reads it. */
+static bool kernel_is_faster(struct vd_shm_costs *costs)
+{
+    return (costs->kernel * 2 / 3 <= costs->staged) != (++costs->choices % TRY_OTHER_EVERY == 0);
 }
 
 static bool begin(struct vd_link *link, struct vd_share *share)
 {
     struct vd_shm *shm = vd_shm_of(link);
     share->ticket = 0;
+    vd_shm_light_beacon(shm);
     if (vd_shm_in_block(shm, &share->remote))
         return true;
-    if (!kernel_can_copy(shm))
+    if (!kernel_can_copy(shm) || (share->len < KERNEL_MIN && !kernel_is_faster(&shm->rx.costs)))
         return false;
     const unsigned index = __builtin_ctzll(~shm->process.tickets);
     if (index < VD_SHM_TICKETS) {
@@ -137,12 +152,16 @@ static int read_chunk(struct vd_shm *shm, const struct vd_share *share, uint64_t
     const struct iovec local = {share->local + offset, len};
     const struct iovec remote = {(void *)(uintptr_t)(share->remote.addr + offset), len};
     int status = 0;
-    if (mapped)
+    if (mapped) {
         memcpy(local.iov_base, mapped + offset, len);
-    else if (kernel_can_copy(shm) && peer_is_alive(shm))
+    } else if (kernel_can_copy(shm) && peer_is_alive(shm)) {
+        const uint64_t began = vd_now();
         status = kernel_result(shm, process_vm_readv(shm->process.pid, &local, 1, &remote, 1, 0), len);
-    else
+        if (len >= KERNEL_MIN_FAR / 4)
+            vd_shm_note_cost(&shm->rx.costs.kernel, began, len);
+    } else {
         status = -EFAULT;
+    }
     return vd_shm_peer_open(shm) ? status : -ECONNRESET;
 }
 

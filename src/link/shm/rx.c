@@ -7,6 +7,8 @@
 #define PIECE sizeof(struct vd_shm_piece)
 #define BATCH_BYTES (VD_SHM_RING / 8) /* of ring; then space is returned, and other links get their turn */
 #define SHORT_MAX 512
+#define TIMED_MIN (16 * VD_KIB)
+#define TIMED_EVERY 8
 #define RUN_MAX 32
 #define PREFETCH_MAX VD_KIB
 #define BATCH_PAYLOAD (2 * VD_MIB)
@@ -69,6 +71,17 @@ static void too_long(struct vd_shm *shm)
     vd_shm_end(shm, -EMSGSIZE, "the peer sent a message over our limit");
 }
 
+static void copy_out(struct vd_shm *shm, struct vd_cursor *to, const uint8_t *payload, const struct vd_shm_piece *piece)
+{
+    struct vd_shm_costs *costs = &shm->rx.costs;
+    const bool timed = piece->place == VD_SHM_IN_BULK && vd_min(piece->len, to->left) >= TIMED_MIN &&
+                       costs->pieces++ % TIMED_EVERY == 0;
+    const uint64_t began = timed ? vd_now() : 0;
+    const size_t len = vd_cursor_write(to, payload, piece->len);
+    if (timed)
+        vd_shm_note_cost(&costs->staged, began, len);
+}
+
 static void take_send(struct vd_shm *shm, const struct vd_shm_piece *piece, const uint8_t *payload)
 {
     struct vd_link *link = &shm->link;
@@ -91,7 +104,7 @@ static void take_send(struct vd_shm *shm, const struct vd_shm_piece *piece, cons
         link->sink = (struct vd_cursor){0};
         link->handler->message(link, payload, piece->len, more);
     } else {
-        vd_cursor_write(&link->sink, payload, piece->len);
+        copy_out(shm, &link->sink, payload, piece);
         if (!more)
             link->handler->rest(link, rx->send_len);
     }
@@ -111,7 +124,7 @@ static void take_write(struct vd_shm *shm, const struct vd_shm_piece *piece, con
     if (shm->link.ordered)
         vd_cursor_write_ordered(&target, payload, piece->len);
     else
-        vd_cursor_write(&target, payload, piece->len);
+        copy_out(shm, &target, payload, piece);
     vd_link_release(piece->key);
 }
 
@@ -170,7 +183,7 @@ static size_t take_piece(struct vd_shm *shm, uint32_t kind, const uint8_t *body,
     }
     if (piece.place == VD_SHM_IN_BULK) {
         atomic_store_explicit(&shm->rx.area->bulk_taken, piece.offset + piece.len, memory_order_release);
-        atomic_store_explicit(&shm->rx.area->beacon, piece.offset, memory_order_relaxed);
+        vd_shm_light_beacon(shm);
     }
     return piece.len;
 }

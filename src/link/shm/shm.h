@@ -43,11 +43,24 @@ struct vd_shm_tx {
     unsigned response_first, response_count;
 };
 
+/* What our own copies have lately cost by each path, in ns a MiB; 0 until one has been timed. */
+struct vd_shm_costs {
+    uint64_t staged, kernel;
+    unsigned pieces, choices;
+};
+
+static inline void vd_shm_note_cost(uint64_t *cost, uint64_t began, size_t len)
+{
+    const uint64_t sample = (vd_now() - began) * VD_MIB / len;
+    *cost = *cost ? (*cost + vd_min(sample, 2 * *cost)) / 2 : sample; /* one that was preempted counts little */
+}
+
 struct vd_shm_rx {
     struct vd_shm_area *area; /* the peer's; NULL until it has arrived */
     uint8_t *at;
     uint64_t lap;
     uint64_t stamp;
+    struct vd_shm_costs costs;
     uint64_t send_left, send_len; /* of the message whose rest goes to the sink */
     unsigned fenced_batches;      /* to go before the bell stops asking for fences */
 };
@@ -151,6 +164,8 @@ static inline bool vd_shm_fits(struct vd_shm *shm, size_t len)
 }
 
 /* bulk.c */
+/* Updates tx->distance.far. */
+void vd_shm_measure_distance(struct vd_shm_tx *tx);
 /* Copies @head_len bytes and then @len of @data to the bulk area, so that @data's begin at @to. Returns whether that
  * went through the cache. */
 bool vd_shm_fill_bulk(struct vd_shm *shm, uint8_t *to, const uint8_t *head, size_t head_len, struct vd_cursor *data,
@@ -163,6 +178,13 @@ static inline void vd_shm_prefetch_to_write(const void *line)
 #else
     __builtin_prefetch(line, 1);
 #endif
+}
+
+/* Gives the peer something to measure its distance by. */
+static inline void vd_shm_light_beacon(struct vd_shm *shm)
+{
+    atomic_store_explicit(&shm->rx.area->beacon, shm->rx.lap + (uintptr_t)(shm->rx.at - shm->rx.area->ring),
+                          memory_order_relaxed);
 }
 
 /* tx.c */
