@@ -445,6 +445,9 @@ int vd_send_tagged(struct vd_conn *conn, const void *buf, size_t len, uint64_t t
 /** Send up to VD_INJECT_MAX bytes without a tag, as with VD_INJECT: @buf is free on return, and nothing completes. */
 int vd_inject(struct vd_conn *conn, const void *buf, size_t len);
 
+/** Like vd_inject(), with @tag. */
+int vd_inject_tagged(struct vd_conn *conn, const void *buf, size_t len, uint64_t tag);
+
 struct vd_send_args {
     const struct iovec *iov;
     uint32_t iov_count;
@@ -469,6 +472,9 @@ int vd_recv_tagged(struct vd_conn *conn, void *buf, size_t len, uint64_t tag, ui
 
 /** Receive an untagged message from any connection of @worker. It fails as vd_recvmsg() does. */
 int vd_recv_any(struct vd_worker *worker, void *buf, size_t len, void *context);
+
+/** Like vd_recv_any(), a message whose tag equals @tag but for the bits in @ignore. */
+int vd_recv_any_tagged(struct vd_worker *worker, void *buf, size_t len, uint64_t tag, uint64_t ignore, void *context);
 
 #define VD_ANY_SOURCE 0
 

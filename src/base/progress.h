@@ -10,7 +10,6 @@
 /* Only a VD_WORKER_SHARED worker has this. */
 struct vd_threads {
     pthread_mutex_t mutex;
-    _Atomic(void *) owner;
     unsigned depth;
     atomic_uint contenders;  /* threads that wait for the mutex */
     pthread_cond_t progress; /* one thread sleeps on epoll_fd, and the others on this */
@@ -94,19 +93,29 @@ VD_INLINE bool vd_loop_progress(struct vd_worker *worker)
 /* wait.c: returns 0, -ETIMEDOUT or -EINTR. */
 int vd_wait_for(struct vd_worker *worker, bool (*done)(void *arg), void *arg, uint64_t deadline);
 
+static inline unsigned vd_threads_visits(struct vd_threads *threads)
+{
+    return atomic_load_explicit(&threads->visits, memory_order_relaxed);
+}
+
+/* The program is making progress itself. */
+static inline void vd_threads_visit(struct vd_threads *threads)
+{
+    if (atomic_load_explicit(&threads->thread_self, memory_order_relaxed) != __builtin_thread_pointer())
+        atomic_store_explicit(&threads->visits, vd_threads_visits(threads) + 1, memory_order_relaxed);
+}
+
 /* threads.c */
 int vd_threads_open(struct vd_worker *worker, const struct vd_worker_opts *opts);
 void vd_threads_stop(struct vd_worker *worker);
 void vd_threads_close(struct vd_worker *worker);
-/* The program is making progress itself. */
-void vd_threads_visit(struct vd_threads *threads);
 /* A round of progress has found work. */
 void vd_threads_publish(struct vd_worker *worker);
 /* Give up the lock, however deeply it is held, and take it back. */
-unsigned vd_threads_release(struct vd_threads *threads);
-void vd_threads_retake(struct vd_threads *threads, unsigned depth);
+unsigned vd_threads_release(struct vd_worker *worker);
+void vd_threads_retake(struct vd_worker *worker, unsigned depth);
 /* Sleeps until the thread that sleeps on epoll_fd has made progress or left. */
-void vd_threads_follow(struct vd_threads *threads, uint64_t deadline);
+void vd_threads_follow(struct vd_worker *worker, uint64_t deadline);
 void vd_threads_begin_wait(struct vd_threads *threads);
 void vd_threads_end_wait(struct vd_threads *threads);
 

@@ -17,33 +17,36 @@ static void *self(void)
     return __builtin_thread_pointer();
 }
 
-void vd_threads_retake(struct vd_threads *threads, unsigned depth)
+void vd_threads_retake(struct vd_worker *worker, unsigned depth)
 {
+    struct vd_threads *threads = worker->threads;
     if (pthread_mutex_trylock(&threads->mutex) != 0) {
         threads->contenders++;
         pthread_mutex_lock(&threads->mutex);
         threads->contenders--;
     }
-    atomic_store_explicit(&threads->owner, self(), memory_order_relaxed);
+    atomic_store_explicit(&worker->owner, self(), memory_order_relaxed);
     threads->depth = depth;
 }
 
-unsigned vd_threads_release(struct vd_threads *threads)
+unsigned vd_threads_release(struct vd_worker *worker)
 {
+    struct vd_threads *threads = worker->threads;
     const unsigned depth = threads->depth;
-    atomic_store_explicit(&threads->owner, NULL, memory_order_relaxed);
+    atomic_store_explicit(&worker->owner, NULL, memory_order_relaxed);
     pthread_mutex_unlock(&threads->mutex);
     return depth;
 }
 
-void vd_threads_follow(struct vd_threads *threads, uint64_t deadline)
+void vd_threads_follow(struct vd_worker *worker, uint64_t deadline)
 {
+    struct vd_threads *threads = worker->threads;
     const struct timespec limit = vd_timespec(deadline);
     const unsigned depth = threads->depth;
     threads->followers++;
-    atomic_store_explicit(&threads->owner, NULL, memory_order_relaxed);
+    atomic_store_explicit(&worker->owner, NULL, memory_order_relaxed);
     pthread_cond_timedwait(&threads->progress, &threads->mutex, &limit);
-    atomic_store_explicit(&threads->owner, self(), memory_order_relaxed);
+    atomic_store_explicit(&worker->owner, self(), memory_order_relaxed);
     threads->depth = depth;
     threads->followers--;
 }
@@ -72,10 +75,10 @@ void vd_worker_enter_guarded(struct vd_worker *worker)
     struct vd_threads *threads = worker->threads;
     if (!threads)
         return;
-    if (atomic_load_explicit(&threads->owner, memory_order_relaxed) == self())
+    if (atomic_load_explicit(&worker->owner, memory_order_relaxed) == self())
         threads->depth++;
     else
-        vd_threads_retake(threads, 1);
+        vd_threads_retake(worker, 1);
 }
 
 /* The call may have made work for whoever sleeps: a thread of ours, or the program on its descriptor.
@@ -102,7 +105,7 @@ void vd_worker_leave_guarded(struct vd_worker *worker)
     if (!threads || threads->asleep || threads->ready_wanted || worker->fd_in_use)
         tell_sleepers(worker);
     if (threads)
-        vd_threads_release(threads);
+        vd_threads_release(worker);
 }
 
 void vd_worker_lock(struct vd_worker *worker)
@@ -113,17 +116,6 @@ void vd_worker_lock(struct vd_worker *worker)
 void vd_worker_unlock(struct vd_worker *worker)
 {
     vd_worker_leave(worker);
-}
-
-static unsigned visits(struct vd_threads *threads)
-{
-    return atomic_load_explicit(&threads->visits, memory_order_relaxed);
-}
-
-void vd_threads_visit(struct vd_threads *threads)
-{
-    if (atomic_load_explicit(&threads->thread_self, memory_order_relaxed) != self())
-        atomic_store_explicit(&threads->visits, visits(threads) + 1, memory_order_relaxed);
 }
 
 void vd_threads_begin_wait(struct vd_threads *threads)
@@ -145,9 +137,9 @@ void vd_threads_end_wait(struct vd_threads *threads)
 static void stand_back(struct vd_threads *threads)
 {
     for (uint64_t nap = NAP_MIN_NS;; nap = vd_min(2 * nap, NAP_MAX_NS)) {
-        const unsigned before = visits(threads);
+        const unsigned before = vd_threads_visits(threads);
         const struct timespec until = vd_timespec(vd_now() + nap);
-        if (sem_clockwait(&threads->kick, CLOCK_MONOTONIC, &until) == 0 || visits(threads) == before)
+        if (sem_clockwait(&threads->kick, CLOCK_MONOTONIC, &until) == 0 || vd_threads_visits(threads) == before)
             return;
     }
 }
@@ -160,7 +152,7 @@ struct shift {
 static bool program_is_back(const struct shift *shift)
 {
     struct vd_threads *threads = shift->worker->threads;
-    return threads->stop || threads->waiters > 0 || visits(threads) != shift->visits;
+    return threads->stop || threads->waiters > 0 || vd_threads_visits(threads) != shift->visits;
 }
 
 static bool needs_attention(void *arg)
@@ -175,7 +167,7 @@ static bool needs_attention(void *arg)
 static void work_a_shift(struct vd_worker *worker)
 {
     struct vd_threads *threads = worker->threads;
-    struct shift shift = {worker, visits(threads)};
+    struct shift shift = {worker, vd_threads_visits(threads)};
     threads->notified = 0;
     for (;;) {
         vd_wait_for(worker, needs_attention, &shift, VD_NEVER);

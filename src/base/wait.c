@@ -16,7 +16,7 @@
 #define YIELD_PENALTY_MAX_NS (100 * VD_NS_PER_MS)
 #define STALL_NAP_NS VD_NS_PER_MS
 
-static bool progress(struct vd_worker *worker)
+VD_INLINE bool progress(struct vd_worker *worker)
 {
     const bool worked = vd_loop_progress(worker);
     if (worker->threads && worked)
@@ -26,11 +26,11 @@ static bool progress(struct vd_worker *worker)
 
 static void yield(struct vd_worker *worker, uint64_t now)
 {
-    const unsigned depth = worker->threads ? vd_threads_release(worker->threads) : 0;
+    const unsigned depth = worker->threads ? vd_threads_release(worker) : 0;
     sched_yield();
     const uint64_t after = vd_now();
     if (worker->threads)
-        vd_threads_retake(worker->threads, depth);
+        vd_threads_retake(worker, depth);
     if (after - now > YIELD_LOST_NS)
         worker->yield_resume = after + vd_min((after - now) * YIELD_PENALTY, YIELD_PENALTY_MAX_NS);
 }
@@ -47,11 +47,11 @@ static int sleep_on_epoll(struct vd_worker *worker, uint64_t now, uint64_t deadl
     unsigned depth = 0;
     if (threads) {
         threads->asleep = true;
-        depth = vd_threads_release(threads);
+        depth = vd_threads_release(worker);
     }
     const int status = ppoll(&watched, 1, deadline == VD_NEVER ? NULL : &limit, NULL) < 0 ? -EINTR : 0;
     if (threads) {
-        vd_threads_retake(threads, depth);
+        vd_threads_retake(worker, depth);
         threads->asleep = false;
         if (threads->followers > 0) /* the signal may have been meant for one of them */
             pthread_cond_broadcast(&threads->progress);
@@ -64,7 +64,7 @@ static int go_to_sleep(struct vd_worker *worker, uint64_t now, uint64_t deadline
     if (worker->threads && worker->threads->asleep) {
         /* If the sleeper is the automatic thread, have it stand back: only a sleep on epoll ends for a signal. */
         vd_loop_announce(worker, worker->threads->waiters == worker->threads->followers + 1);
-        vd_threads_follow(worker->threads, deadline);
+        vd_threads_follow(worker, deadline);
         return 0;
     }
     if (vd_loop_stalled(worker) || vd_loop_arm(worker))
@@ -135,12 +135,15 @@ int vd_worker_run_until(struct vd_worker *worker, bool (*done)(void *arg), void 
 
 static VD_NOINLINE int poll_guarded(struct vd_worker *worker, struct vd_completion *out, int max)
 {
-    vd_worker_enter_guarded(worker);
+    const bool outermost = !vd_worker_at_hand(worker);
+    if (outermost)
+        vd_worker_enter_guarded(worker);
     if (worker->threads)
         vd_threads_visit(worker->threads);
     progress(worker);
     const int count = vd_queue_take(&worker->queue, out, max);
-    vd_worker_leave_guarded(worker);
+    if (outermost)
+        vd_worker_leave_guarded(worker);
     return count;
 }
 

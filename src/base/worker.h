@@ -70,7 +70,8 @@ struct vd_threads;
 struct vd_worker {
     /* Nonzero if a call must do more than its own work: take the lock, or signal the descriptor. */
     unsigned guarded;
-    unsigned round; /* rises as each progress call begins and as it ends */
+    _Atomic(void *) owner; /* the thread that holds the lock */
+    unsigned round;        /* rises as each progress call begins and as it ends */
     struct vd_layer *layers[VD_LAYER_COUNT];
     struct vd_settings settings;
     uint32_t flags; /* VD_WORKER_* */
@@ -107,6 +108,13 @@ struct vd_worker {
 
 void vd_worker_enter_guarded(struct vd_worker *worker);
 void vd_worker_leave_guarded(struct vd_worker *worker);
+
+/* Whether a call may leave out the bracket: there is none, or this thread is inside one, whose end will do. */
+static inline bool vd_worker_at_hand(const struct vd_worker *worker)
+{
+    return VD_LIKELY(!worker->guarded) ||
+           atomic_load_explicit(&worker->owner, memory_order_relaxed) == __builtin_thread_pointer();
+}
 
 static inline void vd_worker_enter(struct vd_worker *worker)
 {

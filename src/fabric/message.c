@@ -68,19 +68,28 @@ VF_INLINE bool source_at_hand(const struct vf_ep *ep, fi_addr_t addr, uint64_t *
     return true;
 }
 
+VF_INLINE int post_recv(struct vd_worker *worker, void *buf, size_t len, uint64_t source, uint64_t tag, uint64_t ignore,
+                        void *context, uint64_t kind)
+{
+    if (kind == FI_TAGGED && source == VD_ANY_SOURCE)
+        return vd_recv_any_tagged(worker, buf, len, tag, ignore, context);
+    return vd_recvmsg(worker, &(struct vd_recv_args){&(struct iovec){buf, len}, 1, kind == FI_TAGGED ? VD_TAGGED : 0,
+                                                     context, tag, ignore, source, 0});
+}
+
 VF_INLINE ssize_t recv_one(struct fid_ep *fid, void *buf, size_t len, fi_addr_t addr, uint64_t tag, uint64_t ignore,
                            void *context, uint64_t kind)
 {
     struct vf_ep *ep = vf_ep_of(fid);
     const uint64_t flags = vf_defaults(&ep->rx) & (kind == FI_TAGGED ? FI_COMPLETION : VF_RX_DEFAULTS);
-    const struct iovec iov = {buf, len};
-    struct vd_recv_args args = {&iov, 1, kind == FI_TAGGED ? VD_TAGGED : 0, context, tag, ignore, VD_ANY_SOURCE, 0};
+    uint64_t source = VD_ANY_SOURCE;
     vf_lock(ep->domain);
-    const bool posted = flags == FI_COMPLETION && !vf_op_of(ep, context) && source_at_hand(ep, addr, &args.source) &&
-                        vd_recvmsg(ep->worker, &args) == 0;
+    const bool posted = flags == FI_COMPLETION && !vf_op_of(ep, context) && source_at_hand(ep, addr, &source) &&
+                        post_recv(ep->worker, buf, len, source, tag, ignore, context, kind) == 0;
     vf_unlock(ep->domain);
     if (VF_LIKELY(posted))
         return 0;
+    const struct iovec iov = {buf, len};
     const struct fi_msg_tagged msg = {&iov, NULL, 1, addr, tag, ignore, context, 0};
     return vf_recv(ep, &msg, kind | flags);
 }

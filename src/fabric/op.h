@@ -104,6 +104,8 @@ VF_INLINE int vf_post_send(struct vd_conn *conn, const struct vf_request *reques
     const unsigned flags = vf_engine_flags(request->flags);
     if (request->iov_count == 1 && flags == VD_TAGGED)
         return vd_send_tagged(conn, request->iov->iov_base, request->iov->iov_len, request->tag, context);
+    if (request->iov_count == 1 && flags == (VD_TAGGED | VD_INJECT))
+        return vd_inject_tagged(conn, request->iov->iov_base, request->iov->iov_len, request->tag);
     if (request->iov_count == 1 && flags == 0)
         return vd_send(conn, request->iov->iov_base, request->iov->iov_len, context);
     const struct vd_send_args args = {request->iov, request->iov_count, flags, context, request->tag, request->data};

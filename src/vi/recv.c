@@ -159,12 +159,28 @@ static VD_NOINLINE int receive_guarded(struct vd_worker *worker, const struct vd
 
 int vd_recvmsg(struct vd_worker *worker, const struct vd_recv_args *args)
 {
-    return VD_UNLIKELY(worker->guarded) ? receive_guarded(worker, args) : receive_message(worker, args);
+    return vd_worker_at_hand(worker) ? receive_message(worker, args) : receive_guarded(worker, args);
 }
 
 int vd_recv_any(struct vd_worker *worker, void *buf, size_t len, void *context)
 {
     return vd_recvmsg(worker, &(struct vd_recv_args){&(struct iovec){buf, len}, 1, .context = context});
+}
+
+static VD_NOINLINE int receive_any_tagged(struct vd_worker *worker, void *buf, size_t len, uint64_t tag,
+                                          uint64_t ignore, void *context)
+{
+    return receive_guarded(worker, &(struct vd_recv_args){&(struct iovec){buf, len}, 1, VD_TAGGED, context, tag, ignore,
+                                                          VD_ANY_SOURCE, 0});
+}
+
+int vd_recv_any_tagged(struct vd_worker *worker, void *buf, size_t len, uint64_t tag, uint64_t ignore, void *context)
+{
+    if (VD_LIKELY(vd_worker_at_hand(worker) && vd_engine_if_any(worker) &&
+                  post_at_once(vd_engine_if_any(worker), buf, len, VD_TAGGED,
+                               (struct vd_pattern){VD_ANY_SOURCE, tag, ignore}, context)))
+        return 0;
+    return receive_any_tagged(worker, buf, len, tag, ignore, context);
 }
 
 static int receive_from(struct vd_conn *conn, const struct vd_recv_args *args)
@@ -190,7 +206,7 @@ static VD_NOINLINE int receive_flat_tagged(struct vd_conn *conn, void *buf, size
 
 int vd_recv(struct vd_conn *conn, void *buf, size_t len, void *context)
 {
-    if (VD_LIKELY(!conn->worker->guarded && !conn->refusal &&
+    if (VD_LIKELY(vd_worker_at_hand(conn->worker) && !conn->refusal &&
                   post_at_once(conn->engine, buf, len, 0, (struct vd_pattern){conn->source, 0, 0}, context)))
         return 0;
     return receive_flat(conn, buf, len, context);
@@ -199,7 +215,7 @@ int vd_recv(struct vd_conn *conn, void *buf, size_t len, void *context)
 int vd_recv_tagged(struct vd_conn *conn, void *buf, size_t len, uint64_t tag, uint64_t ignore, void *context)
 {
     if (VD_LIKELY(
-            !conn->worker->guarded && !conn->refusal &&
+            vd_worker_at_hand(conn->worker) && !conn->refusal &&
             post_at_once(conn->engine, buf, len, VD_TAGGED, (struct vd_pattern){conn->source, tag, ignore}, context)))
         return 0;
     return receive_flat_tagged(conn, buf, len, tag, ignore, context);

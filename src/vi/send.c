@@ -188,7 +188,7 @@ static VD_NOINLINE int send_message(struct vd_conn *conn, const struct vd_send_a
 
 int vd_sendmsg(struct vd_conn *conn, const struct vd_send_args *args)
 {
-    if (VD_LIKELY(!conn->worker->guarded && is_plain(args) &&
+    if (VD_LIKELY(vd_worker_at_hand(conn->worker) && is_plain(args) &&
                   send_in_place(conn, args->iov->iov_base, args->iov->iov_len, args->flags, args->tag, args->imm,
                                 args->context, true)))
         return 0;
@@ -204,21 +204,29 @@ static VD_NOINLINE int send_flat(struct vd_conn *conn, const void *buf, size_t l
 
 int vd_send(struct vd_conn *conn, const void *buf, size_t len, void *context)
 {
-    if (VD_LIKELY(!conn->worker->guarded && send_in_place(conn, buf, len, 0, 0, 0, context, true)))
+    if (VD_LIKELY(vd_worker_at_hand(conn->worker) && send_in_place(conn, buf, len, 0, 0, 0, context, true)))
         return 0;
     return send_flat(conn, buf, len, 0, context, 0);
 }
 
 int vd_send_tagged(struct vd_conn *conn, const void *buf, size_t len, uint64_t tag, void *context)
 {
-    if (VD_LIKELY(!conn->worker->guarded && send_in_place(conn, buf, len, VD_TAGGED, tag, 0, context, true)))
+    if (VD_LIKELY(vd_worker_at_hand(conn->worker) && send_in_place(conn, buf, len, VD_TAGGED, tag, 0, context, true)))
         return 0;
     return send_flat(conn, buf, len, tag, context, VD_TAGGED);
 }
 
 int vd_inject(struct vd_conn *conn, const void *buf, size_t len)
 {
-    if (VD_LIKELY(!conn->worker->guarded && send_in_place(conn, buf, len, VD_INJECT, 0, 0, NULL, true)))
+    if (VD_LIKELY(vd_worker_at_hand(conn->worker) && send_in_place(conn, buf, len, VD_INJECT, 0, 0, NULL, true)))
         return 0;
     return send_flat(conn, buf, len, 0, NULL, VD_INJECT);
+}
+
+int vd_inject_tagged(struct vd_conn *conn, const void *buf, size_t len, uint64_t tag)
+{
+    if (VD_LIKELY(vd_worker_at_hand(conn->worker) &&
+                  send_in_place(conn, buf, len, VD_INJECT | VD_TAGGED, tag, 0, NULL, true)))
+        return 0;
+    return send_flat(conn, buf, len, tag, NULL, VD_INJECT | VD_TAGGED);
 }

@@ -75,6 +75,8 @@ ALWAYS_INLINE int submit(const struct vi *vi, const struct work *work, const str
     const bool is_read = (work->status & VIP_STATUS_OP_MASK) == VIP_STATUS_OP_RDMA_READ;
     if ((control->Control & VIP_CONTROL_IMMEDIATE) && !is_read)
         flags |= VD_IMM;
+    if (!work_is_rdma(work) && flags == VD_INJECT && pieces->count == 1)
+        return vd_inject(vi->conn, pieces->iov->iov_base, pieces->iov->iov_len);
     if (!work_is_rdma(work)) {
         const struct vd_send_args args = {.iov = pieces->iov,
                                           .iov_count = pieces->count,

@@ -411,6 +411,26 @@ static void vd_recv_any_takes_untagged_messages_from_every_connection(struct sid
     }
 }
 
+static void the_short_tagged_calls_match_by_tag_and_mask(struct side *s)
+{
+    meet(s, NULL);
+    for (uint64_t round = 0; round < 3; round++) { /* the first makes the objects that the quick paths reuse */
+        if (is_server) {
+            assert_status(vd_recv_any_tagged(s->worker, buffer(8), 8, 0x20, 0x0f, CONTEXT(2)), 0);
+            assert_status(vd_recv_any_tagged(s->worker, buffer(VD_INJECT_MAX), VD_INJECT_MAX, 0x10, 0, CONTEXT(1)), 0);
+        }
+        side_barrier(s);
+        if (is_server) {
+            assert_ptr_equal(expect_message(s, VD_INJECT_MAX, 1).context, CONTEXT(1));
+            assert_int_equal(expect_message(s, 8, 2).tag, 0x20 + round);
+        } else {
+            side_post(s, vd_inject_tagged(s->conn, payload(VD_INJECT_MAX, 1), VD_INJECT_MAX, 0x10));
+            side_post(s, vd_inject_tagged(s->conn, payload(8, 2), 8, 0x20 + round));
+        }
+    }
+    side_expect_none(s, VD_OP_SEND, 0);
+}
+
 const struct test_case message_cases[] = {
     CASE(a_message_makes_the_round_trip),
     CASE(completions_describe_the_message),
@@ -430,5 +450,6 @@ const struct test_case message_cases[] = {
     CASE(every_accepted_inject_arrives_though_its_sender_never_polls),
     CASE(vd_inject_sends_an_untagged_copy_and_yields_nothing),
     CASE(vd_recv_any_takes_untagged_messages_from_every_connection),
+    CASE(the_short_tagged_calls_match_by_tag_and_mask),
     {0},
 };

@@ -76,7 +76,9 @@ static void tend(struct hub *hub)
         }
         if (clock_ms() - seen[i].at_ms > STALL_MS)
             fail_because("a connection is stuck, with status %d", flow->status);
-        if (flow->status != 0 && flow->status != -ESHUTDOWN && (flow->established || flow->status != -ECONNREFUSED))
+        /* A node that retires rejects the requests that it has not yet accepted. */
+        const bool refused = !flow->established && (flow->status == -ECONNREFUSED || flow->status == -EPERM);
+        if (flow->status != 0 && flow->status != -ESHUTDOWN && !refused)
             assert_status(flow->status, -ECONNRESET);
         if (flow->ended_ns != 0)
             flow_close(flow, vd_close);
