@@ -222,7 +222,13 @@ VD_INLINE bool vd_credit_earn(struct vd_conn *conn, size_t bytes)
 uint32_t vd_alive_promise(const struct vd_worker *worker);
 void vd_alive_watch(struct vd_conn *conn);
 
+/* deliver.c: the `message` and `messages` upcalls while nothing needs special care. */
+void vd_deliver_packet(struct vd_link *link, const uint8_t *data, size_t len, bool more);
+size_t vd_deliver_packets(struct vd_link *link, const struct iovec *packets, size_t count);
+
 /* dispatch.c */
+/* The `message` upcall for any packet in any state. */
+void vd_dispatch_packet(struct vd_link *link, const uint8_t *data, size_t len, bool more);
 /* Points the link at the handler that suits the connection's state. */
 void vd_dispatch_choose(struct vd_conn *conn);
 
