@@ -183,7 +183,7 @@ struct vd_worker_opts {
     uint32_t timeout_ms;     /* bounds a connect, a close, a mute peer and a cut network; default 10,000 */
     uint32_t secret_len;     /* 1 to 4,096, with `secret` */
     const void *secret;      /* admit only peers that prove they know it; it is never sent */
-    const char *secret_file; /* the same from a file, less trailing line ends; default $VIADUCT_SECRET_FILE */
+    const char *secret_file; /* the same from a file, less trailing white space; default $VIADUCT_SECRET_FILE */
     /* With VD_WORKER_AUTO: called on that thread, with no lock held, when completions wait. It may call vd_poll(). */
     void (*notify)(void *arg);
     void *notify_arg;

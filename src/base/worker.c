@@ -33,7 +33,7 @@ static int read_secret(struct vd_worker *worker, const char *path)
     size_t len = fread(secret, 1, sizeof(secret), file);
     int status = ferror(file) ? -errno : 0;
     fclose(file);
-    while (len > 0 && (secret[len - 1] == '\n' || secret[len - 1] == '\r'))
+    while (len > 0 && secret[len - 1] != 0 && strchr(" \t\r\n", secret[len - 1]))
         len--;
     const size_t mark = sizeof(byte_order_mark);
     const size_t start = len >= mark && memcmp(secret, byte_order_mark, mark) == 0 ? mark : 0;

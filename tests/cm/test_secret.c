@@ -60,7 +60,8 @@ static void line_ends_in_the_file_make_no_difference(struct side *side, const ch
 {
     struct server server = {.address = address, .worker = knowing(SECRET)};
     server_start(&server);
-    static const char *const contents[] = {SECRET " ", SECRET, SECRET "\n", SECRET "\r\n", SECRET "\n\n"};
+    static const char *const contents[] = {SECRET ".",    SECRET,        SECRET "\n",
+                                           SECRET "\r\n", SECRET "\n\n", SECRET " \t\n \n"};
     for (size_t i = 0; i < COUNT_OF(contents); i++) {
         char path[32];
         const int fd = memfd_create("secret", MFD_CLOEXEC);
