@@ -13,19 +13,20 @@ static void the_link_is_the_one_asked_for(struct end *end)
 
 static void messages_arrive_intact_and_in_order(struct end *end)
 {
+    const bool server = end->server;
     /* The client sends right behind the connect, so these have to be in place by then. */
-    for (size_t i = 0; i < COUNT_OF(sizes) && end->server; i++)
+    for (size_t i = 0; i < COUNT_OF(sizes) && server; i++)
         post_recv(end, recv_desc(end, sizes[i] + 7));
     connect_ends(end);
-    VIP_DESCRIPTOR *sent[COUNT_OF(sizes)] = {0};
-    for (size_t i = 0; i < COUNT_OF(sizes) && !end->server; i++) {
+    VIP_DESCRIPTOR *sent[COUNT_OF(sizes)];
+    for (size_t i = 0; i < COUNT_OF(sizes) && !server; i++) {
         sent[i] = send_desc(end, sizes[i], i);
         sent[i]->CS.Control |= i % 2 ? VIP_CONTROL_IMMEDIATE : 0;
         sent[i]->CS.ImmediateData = 0xF0000000 + i;
         post_send(end, sent[i]);
     }
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
-        if (!end->server) {
+        if (!server) {
             assert_ptr_equal(next_send(end), sent[i]);
             assert_int_equal(sent[i]->CS.Status, VIP_STATUS_DONE | VIP_STATUS_OP_SEND);
             continue;

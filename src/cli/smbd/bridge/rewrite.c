@@ -135,7 +135,7 @@ bool rewriter_full(const struct rewriter *rewriter)
 
 void rewriter_clear(struct rewriter *rewriter)
 {
-    while (rewriter->pending)
+    while (rewriter->pending) /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): uthash moves the head on */
         drop_pending(rewriter, rewriter->pending);
 }
 
