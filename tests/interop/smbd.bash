@@ -52,12 +52,12 @@ carried_by_rdma() {
     local written read messages malformed
     read -r written read messages malformed < <(
         decode "$1" -o tcp.reassemble_out_of_order:TRUE --disable-protocol spnego -Y 'iwarp_mpa || _ws.malformed' \
-            -T fields -e iwarp_rdma.opcode -e iwarp_mpa.ulpdulength -e smb_direct.data_length -e _ws.malformed |
+            -T fields -e iwarp_rdma.opcode -e iwarp_mpa.ulpdulength -e smb_direct.data_length -e _ws.malformed -e ip.src |
             awk -F '\t' '{
                 count = split($1, opcodes, ","); split($2, lengths, ",")
                 for (i = 1; i <= count; i++) bytes[opcodes[i]] += lengths[i] - 14
-                messages += split($3, unused, ","); malformed += $4 != ""
+                messages += split($3, unused, ","); malformed += $4 != "" && $5 == "192.0.2.1" # the host: what Viaduct sent
             } END { printf "%d %d %d %d\n", bytes["0x00"], bytes["0x02"], messages, malformed }')
-    echo "RDMA wrote $written bytes and read $read; $messages Data Transfers; $malformed malformed frames"
+    echo "RDMA wrote $written bytes and read $read; $messages Data Transfers; $malformed malformed frames of ours"
     ((written >= $2 && read >= $2 && messages > 0 && malformed == 0))
 }

@@ -21,7 +21,8 @@
  */
 #define KERNEL_MIN (3 * VD_MIB)
 #define KERNEL_MIN_FAR (256 * VD_KIB)
-#define TRY_OTHER_EVERY 16
+#define TRY_KERNEL_EVERY 16
+#define TRY_STAGED_EVERY 256
 #define CHUNK_MAX (512 * VD_KIB)
 #define REVOKE_WAIT_MS 1000
 #define REVOKE_NAP_US 50
@@ -81,7 +82,9 @@ static bool offer(struct vd_link *link, const void *buf, size_t len, struct vd_s
 /* By the kernel we copy only half, but the other half ends up in the sender's cache, which costs whoever reads it. */
 static bool kernel_is_faster(struct vd_shm_costs *costs)
 {
-    return (costs->kernel * 2 / 3 <= costs->staged) != (++costs->choices % TRY_OTHER_EVERY == 0);
+    const bool kernel = costs->kernel * 4 / 7 <= costs->staged;
+    /* The kernel's cost shows only while it is used. A rise shows by itself, so staging needs trying more rarely. */
+    return kernel != (++costs->choices % (kernel ? TRY_STAGED_EVERY : TRY_KERNEL_EVERY) == 0);
 }
 
 static bool begin(struct vd_link *link, struct vd_share *share)
