@@ -57,9 +57,7 @@ bool backend_send(void *buf, size_t len)
 {
     if (!chosen.inject || len > VD_INJECT_MAX)
         return posted(vd_send_tagged(conn, buf, len, HARNESS_TAG, NULL), "vd_send_tagged");
-    const struct vd_send_args args = {
-        .iov = &(struct iovec){buf, len}, .iov_count = 1, .flags = VD_TAGGED | VD_INJECT, .tag = HARNESS_TAG};
-    const bool sent = posted(vd_sendmsg(conn, &args), "vd_sendmsg");
+    const bool sent = posted(vd_inject_tagged(conn, buf, len, HARNESS_TAG), "vd_inject_tagged");
     harness_sent += sent;
     return sent;
 }

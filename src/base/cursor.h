@@ -5,6 +5,7 @@
 
 #include "base/compiler.h"
 
+#include <stdbool.h>
 #include <string.h>
 #include <sys/uio.h>
 
@@ -50,7 +51,13 @@ void vd_copy_long(uint8_t *to, const uint8_t *from, size_t len);
 VD_INLINE void vd_copy_ends(uint8_t *to, const uint8_t *from, size_t len, size_t size)
 {
     memcpy(to, from, size);
-    memcpy(to + len - size, from + len - size, size);
+    if (!__builtin_constant_p(len) || len != size)
+        memcpy(to + len - size, from + len - size, size);
+}
+
+VD_INLINE bool vd_copy_is_two_words(size_t len)
+{
+    return len - 8 <= 8;
 }
 
 /* memcpy() that needs no call for up to VD_COPY_SHORT bytes, which spares its callers saving their registers. */
@@ -58,7 +65,7 @@ VD_INLINE void vd_copy(void *to, const void *from, size_t len)
 {
     uint8_t *dst = to;
     const uint8_t *src = from;
-    if (VD_LIKELY(len - 8 <= 8)) {
+    if (VD_LIKELY(vd_copy_is_two_words(len))) {
         vd_copy_ends(dst, src, len, 8);
     } else if (len > VD_COPY_LONG) {
         vd_copy_long(dst, src, len);

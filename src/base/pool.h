@@ -5,7 +5,6 @@
 
 #include "base/compiler.h"
 
-#include <stdbool.h>
 #include <stdlib.h>
 
 #ifdef __SANITIZE_ADDRESS__
@@ -19,7 +18,6 @@
 struct vd_pool {
     void *spare; /* each holds the next in its first word */
     size_t size;
-    bool aligned; /* to a cache line */
     size_t made;
 };
 
@@ -38,7 +36,7 @@ VD_INLINE void *vd_pool_reuse(struct vd_pool *pool)
 static inline void *vd_pool_get(struct vd_pool *pool)
 {
     void *object = vd_pool_reuse(pool);
-    if (!object && (object = pool->aligned ? aligned_alloc(VD_CACHE_LINE, pool->size) : malloc(pool->size)))
+    if (!object && (object = malloc(pool->size)))
         pool->made++;
     return object;
 }

@@ -53,9 +53,26 @@ VD_INLINE void vd_completion_copy(struct vd_completion *to, const struct vd_comp
     }
 }
 
+/* Its last three fields go in one store, which the compiler does not manage by itself. */
+VD_INLINE void vd_completion_store(struct vd_completion *to, struct vd_completion from)
+{
+    const struct {
+        int32_t status;
+        uint16_t op, flags;
+    } outcome = {from.status, from.op, from.flags};
+    to->context = from.context;
+    to->conn = from.conn;
+    to->buf = from.buf;
+    to->len = from.len;
+    to->sent_len = from.sent_len;
+    to->tag = from.tag;
+    to->imm = from.imm;
+    memcpy((char *)to + offsetof(struct vd_completion, status), &outcome, sizeof(outcome));
+}
+
 VD_INLINE void vd_queue_fill(struct vd_queue *queue, struct vd_completion completion)
 {
-    *queue->next++ = completion;
+    vd_completion_store(queue->next++, completion);
 }
 
 static inline bool vd_queue_empty(const struct vd_queue *queue)

@@ -68,6 +68,12 @@ struct vd_link_end {
     char text[VD_ERROR_MAX];
 };
 
+/* Whole messages of one length that lie `stride` apart. */
+struct vd_run {
+    const uint8_t *data;
+    size_t len, stride, count;
+};
+
 struct vd_link_handler {
     /* An outgoing link is up. */
     void (*connected)(struct vd_link *link);
@@ -86,10 +92,10 @@ struct vd_link_handler {
      */
     void (*closed)(struct vd_link *link, const struct vd_link_end *end);
     /*
-     * Optional: takes the first of @count whole messages, as far as that needs no call to the link, and returns how
+     * Optional: takes the first messages of @run, as far as that needs no call to the link, and returns how
      * many. It spares a stream of small ones a call each.
      */
-    size_t (*messages)(struct vd_link *link, const struct iovec *messages, size_t count);
+    size_t (*messages)(struct vd_link *link, const struct vd_run *run);
 };
 
 struct vd_link_opts {
@@ -136,7 +142,7 @@ struct vd_link_direct {
 struct vd_link_ops {
     int (*activate)(struct vd_link *link, bool isolated); /* may be NULL */
     void *(*reserve)(struct vd_link *link, size_t len);
-    void (*commit)(struct vd_link *link, size_t len, bool urgent);
+    int (*commit)(struct vd_link *link, size_t len, bool urgent);
     bool (*send_now)(struct vd_link *link, const uint8_t *head, size_t head_len, const void *buf, size_t len);
     bool (*is_clear)(struct vd_link *link); /* may be NULL */
     bool (*post)(struct vd_link *link, struct vd_link_op *op);
@@ -149,9 +155,9 @@ struct vd_link_ops {
 };
 
 struct vd_link {
-    /* A link may keep `room` bytes at `next` reserved ahead, which saves vd_link_reserve() a call. */
+    /* A link may keep the bytes from `next` to `limit` reserved ahead, which saves vd_link_reserve() a call. */
     uint8_t *next;
-    size_t room;
+    uintptr_t limit; /* 0 if there are none */
     const struct vd_link_ops *ops;
     struct vd_worker *worker;
 
@@ -219,22 +225,29 @@ static inline int vd_link_activate(struct vd_link *link, bool isolated)
     return link->ops->activate ? link->ops->activate(link, isolated) : 0;
 }
 
+/* Whether a message of @len bytes is reserved already, at `next`. */
+static inline bool vd_link_has_room(const struct vd_link *link, size_t len)
+{
+    return (uintptr_t)link->next + len < link->limit;
+}
+
 /*
  * Returns room for a message of @len bytes, at most max_reserve; commit it before any other call. Returns NULL, and
  * `writable` follows, if there is none now or the message would overtake an op that is posted.
  */
 static inline void *vd_link_reserve(struct vd_link *link, size_t len)
 {
-    return VD_LIKELY(len < link->room) ? link->next : link->ops->reserve(link, len);
+    return VD_LIKELY(vd_link_has_room(link, len)) ? link->next : link->ops->reserve(link, len);
 }
 
 /*
  * Sends the reserved message, whose @len is the one reserved. It leaves at once if it is @urgent or the first since a
- * progress call; otherwise it may wait for the next one, to share a system call.
+ * progress call; otherwise it may wait for the next one, to share a system call. Returns 0, so that a public call
+ * can end by jumping here.
  */
-static inline void vd_link_commit(struct vd_link *link, size_t len, bool urgent)
+static inline int vd_link_commit(struct vd_link *link, size_t len, bool urgent)
 {
-    link->ops->commit(link, len, urgent);
+    return link->ops->commit(link, len, urgent);
 }
 
 /* Sends @head and @buf as one message, sparing it an op. Returns false, having done nothing, if it would have to wait.

@@ -5,7 +5,7 @@
 
 #include "base/pool.h"
 #include "vi/ids.h"
-#include "vi/match.h"
+#include "vi/lineup.h"
 #include "vi/setup.h"
 #include "vi/wire.h"
 
@@ -53,7 +53,8 @@ struct vd_engine {
     struct vd_node claimed;
     struct vd_node watched; /* connections that send or expect ALIVE */
     struct vd_timer alive_timer;
-    struct vd_matcher matchers[2]; /* untagged, tagged */
+    struct vd_lineup lineups[2]; /* untagged, tagged */
+    struct vd_matcher matchers[2];
 };
 
 struct vd_conn_tx {
@@ -160,6 +161,23 @@ static inline struct vd_matcher *vd_matcher_for(struct vd_engine *engine, unsign
     return &engine->matchers[flags & VD_TAGGED];
 }
 
+static inline struct vd_lineup *vd_lineup_for(struct vd_engine *engine, unsigned flags)
+{
+    return &engine->lineups[flags & VD_TAGGED];
+}
+
+/* Returns the matcher for @flags, having given it all posted receives. */
+static inline struct vd_matcher *vd_whole_matcher_for(struct vd_engine *engine, unsigned flags)
+{
+    vd_lineup_spill(vd_lineup_for(engine, flags), vd_matcher_for(engine, flags));
+    return vd_matcher_for(engine, flags);
+}
+
+static inline bool vd_none_posted(struct vd_engine *engine, unsigned flags)
+{
+    return vd_lineup_for(engine, flags)->count == 0 && vd_match_none_posted(vd_matcher_for(engine, flags));
+}
+
 /* conn.c */
 void vd_conn_queue_event(struct vd_conn *conn, struct vd_event *event, enum vd_op op, int status, uint64_t len);
 void vd_conn_unref(struct vd_conn *conn);
@@ -224,7 +242,7 @@ void vd_alive_watch(struct vd_conn *conn);
 
 /* deliver.c: the `message` and `messages` upcalls while nothing needs special care. */
 void vd_deliver_packet(struct vd_link *link, const uint8_t *data, size_t len, bool more);
-size_t vd_deliver_packets(struct vd_link *link, const struct iovec *packets, size_t count);
+size_t vd_deliver_packets(struct vd_link *link, const struct vd_run *run);
 
 /* dispatch.c */
 /* The `message` upcall for any packet in any state. */

@@ -4,29 +4,59 @@
 
 #include <assert.h>
 
-VD_INLINE bool is_plain_for(const struct vd_receive *receive, size_t len)
+/* Copies the eager @packet, with @len bytes of payload, into @receive, and describes that in *@out. */
+VD_INLINE void fill(struct vd_completion *out, struct vd_conn *conn, struct vd_plain receive, const uint8_t *packet,
+                    size_t len, uint64_t tag, unsigned flags)
 {
-    return !(receive->flags & VD_RECV_SPECIAL) && len <= receive->len;
-}
-
-/* The completion of @receive by the eager @packet, with @len bytes of payload. */
-VD_INLINE void describe(struct vd_completion *out, struct vd_conn *conn, const struct vd_receive *receive,
-                        const uint8_t *packet, size_t len, uint64_t tag, unsigned flags)
-{
-    *out = (struct vd_completion){
-        .context = receive->posted.context,
-        .conn = conn,
-        .buf = receive->buf,
-        .len = len,
-        .sent_len = len,
-        .tag = tag,
-        .imm = flags & VD_IMM ? vd_load_le64(packet + vd_eager_size(VD_LAYOUT_SEQUENCED, flags & ~VD_IMM)) : 0,
-        .op = VD_OP_RECV,
-        .flags = flags,
-    };
+    const uint64_t imm =
+        flags & VD_IMM ? vd_load_le64(packet + vd_eager_size(VD_LAYOUT_SEQUENCED, flags & ~VD_IMM)) : 0;
+    vd_completion_store(out, (struct vd_completion){
+                                 .context = receive.context,
+                                 .conn = conn,
+                                 .buf = receive.buf,
+                                 .len = len,
+                                 .sent_len = len,
+                                 .tag = tag,
+                                 .imm = imm,
+                                 .op = VD_OP_RECV,
+                                 .flags = flags,
+                             });
+    vd_copy(receive.buf, packet + vd_eager_size(VD_LAYOUT_SEQUENCED, flags), len);
 }
 
 static_assert(VD_COPY_SHORT <= VD_TINY_MAX, "the quick way earns no byte credit");
+
+/* The first word of the packet that @conn expects, if it has @flags and @len bytes of payload. */
+VD_INLINE uint64_t expected_head(const struct vd_conn *conn, unsigned flags, size_t len)
+{
+    return vd_eager_word(VD_LAYOUT_SEQUENCED, flags, len) | (uint64_t)conn->rx.sequence << 32;
+}
+
+/* Each of these takes the receive for a message of @len into *@out, if that is plain and long enough. */
+VD_INLINE bool take_first(struct vd_conn *conn, unsigned flags, uint64_t tag, size_t len, struct vd_plain *out)
+{
+    struct vd_lineup *lineup = vd_lineup_for(conn->engine, flags);
+    const struct vd_plain *first = vd_lineup_first(lineup, vd_matcher_for(conn->engine, flags), conn->source, tag);
+    if (VD_UNLIKELY(!first || len > first->len))
+        return false;
+    *out = *first;
+    vd_lineup_drop(lineup, 1);
+    return true;
+}
+
+static bool take_any(struct vd_conn *conn, unsigned flags, uint64_t tag, size_t len, struct vd_plain *out)
+{
+    struct vd_matcher *matcher = vd_matcher_for(conn->engine, flags);
+    bool indexed;
+    struct vd_posted *posted = vd_lineup_find(vd_lineup_for(conn->engine, flags), matcher, conn->source, tag, &indexed);
+    struct vd_receive *receive = posted ? vd_receive_of(posted) : NULL;
+    if (!receive || receive->flags & VD_RECV_SPECIAL || len > receive->len)
+        return false;
+    *out = vd_receive_as_plain(receive);
+    vd_match_unpost(matcher, posted, indexed);
+    vd_pool_put(&conn->engine->receives, receive);
+    return true;
+}
 
 /* The ways to deliver a whole eager packet to a plain receive with no arrival ahead of it, which make no object. */
 enum way {
@@ -39,40 +69,25 @@ VD_INLINE bool deliver_at_once(struct vd_link *link, const uint8_t *data, size_t
 {
     struct vd_conn *conn = link->owner;
     struct vd_queue *queue = &link->worker->queue;
-    struct vd_matcher *matcher = vd_matcher_for(conn->engine, flags);
-    const size_t header_len = vd_eager_size(VD_LAYOUT_SEQUENCED, flags);
-    const size_t payload_len = len - header_len;
-    const uint64_t expected = vd_eager_word(VD_LAYOUT_SEQUENCED, flags, payload_len) | (uint64_t)conn->rx.sequence
-                                                                                           << 32;
-    if (VD_UNLIKELY(payload_len > (way == QUICK ? VD_COPY_SHORT : VD_EAGER_LEN_MAX) || head != expected ||
-                    conn->rx.arrival_count > 0 || !vd_queue_has_slot(queue)))
+    const size_t payload_len = len - vd_eager_size(VD_LAYOUT_SEQUENCED, flags);
+    if (VD_UNLIKELY(payload_len > (way == QUICK ? VD_COPY_SHORT : VD_EAGER_LEN_MAX) ||
+                    head != expected_head(conn, flags, payload_len) || conn->rx.arrival_count > 0 ||
+                    !vd_queue_has_slot(queue)))
         return false;
     if (VD_UNLIKELY(way == QUICK && conn->rx.owed_messages + 1 >= VD_CREDIT_MESSAGES))
         return false;
 
     const uint64_t tag = flags & VD_TAGGED ? vd_load_le64(data + 8) : 0;
-    struct vd_posted *posted = vd_match_first(matcher, conn->source, tag);
-    bool indexed = false;
-    if (way == SEARCH && !posted)
-        posted = vd_match_find_posted(matcher, conn->source, tag, &indexed);
-    if (VD_UNLIKELY(!posted))
+    struct vd_plain receive;
+    if (!take_first(conn, flags, tag, payload_len, &receive) &&
+        (way == QUICK || !take_any(conn, flags, tag, payload_len, &receive)))
         return false;
-    struct vd_receive *receive = vd_receive_of(posted);
-    uint8_t *buf = receive->buf;
-    if (VD_UNLIKELY(!is_plain_for(receive, payload_len)))
-        return false;
-
-    conn->rx.sequence++;
-    describe(queue->next++, conn, receive, data, payload_len, tag, flags);
-    if (indexed)
-        vd_match_unpost(matcher, posted, true);
-    else
-        vd_list_unlink(&posted->node);
-    if (way == QUICK ? vd_list_empty(&matcher->fresh) : vd_match_none_posted(matcher))
+    if (way == QUICK ? vd_lineup_for(conn->engine, flags)->count == 0 : vd_none_posted(conn->engine, flags))
         link->enough = true;
-    vd_pool_put(&conn->engine->receives, receive);
-    vd_copy(buf, data + header_len, payload_len);
-    if (vd_credit_earn(conn, vd_credit_cost(payload_len)) && way == SEARCH)
+    conn->rx.sequence++;
+    const bool credit_due = vd_credit_earn(conn, vd_credit_cost(payload_len));
+    fill(queue->next++, conn, receive, data, payload_len, tag, flags);
+    if (way == SEARCH && credit_due)
         vd_control_return_credit(conn);
     return true;
 }
@@ -106,53 +121,55 @@ void vd_deliver_packet(struct vd_link *link, const uint8_t *data, size_t len, bo
         on_whole_packet(link, data, len);
 }
 
-/* deliver_at_once() for a run of one kind, with all that it would read and write for each kept in registers. */
-VD_INLINE size_t deliver_run(struct vd_link *link, const struct iovec *packets, size_t count, unsigned flags)
+/* deliver_at_once() for a run, with all that it would read and write for each message kept in registers. */
+VD_INLINE size_t deliver_run(struct vd_link *link, const struct vd_run *run, unsigned flags, size_t len)
 {
     struct vd_conn *conn = link->owner;
     struct vd_queue *queue = &link->worker->queue;
-    struct vd_matcher *matcher = vd_matcher_for(conn->engine, flags);
-    if (conn->rx.arrival_count > 0 || matcher->indexed_count > 0)
+    struct vd_lineup *lineup = vd_lineup_for(conn->engine, flags);
+    if (conn->rx.arrival_count > 0 || lineup->count == 0 || !vd_match_none_posted(vd_matcher_for(conn->engine, flags)))
         return 0;
-    const size_t header_len = vd_eager_size(VD_LAYOUT_SEQUENCED, flags);
+    const size_t posted = vd_min(lineup->count, lineup->slots_end - lineup->first);
+    const size_t before_credit = VD_CREDIT_MESSAGES - 1 - vd_min(conn->rx.owed_messages, VD_CREDIT_MESSAGES - 1);
+    const struct vd_plain *receive = lineup->first;
+    const struct vd_plain *const end =
+        receive + vd_min(vd_min(run->count, posted), vd_min(queue->end - queue->next, before_credit));
     const uint64_t source = conn->source;
-    struct vd_pool pool = conn->engine->receives;
+    const size_t stride = run->stride;
     struct vd_completion *completion = queue->next;
-    struct vd_node *oldest = matcher->fresh.next;
-    uint64_t shape = vd_eager_word(VD_LAYOUT_SEQUENCED, flags, 0) | (uint64_t)conn->rx.sequence << 32;
-    count = vd_min(vd_min(count, queue->end - completion),
-                   VD_CREDIT_MESSAGES - 1 - vd_min(conn->rx.owed_messages, VD_CREDIT_MESSAGES - 1));
-    for (const struct iovec *packet = packets; packet < packets + count && oldest != &matcher->fresh; packet++) {
-        const uint8_t *data = packet->iov_base;
-        const size_t len = packet->iov_len - header_len;
-        struct vd_receive *receive = VD_CONTAINER(oldest, struct vd_receive, posted.node);
-        if (len > VD_COPY_SHORT || vd_load_le64(data) != (shape | len << VD_EAGER_LEN_SHIFT))
-            break;
+    uint64_t head = expected_head(conn, flags, len);
+    for (const uint8_t *data = run->data; receive < end; receive++, data += stride, head += 1ULL << 32) {
         const uint64_t tag = flags & VD_TAGGED ? vd_load_le64(data + 8) : 0;
-        if (!vd_pattern_fits(&receive->posted.pattern, source, tag) || !is_plain_for(receive, len))
+        if (VD_UNLIKELY(vd_load_le64(data) != head) || !vd_pattern_fits(&receive->pattern, source, tag) ||
+            VD_UNLIKELY(len > receive->len))
             break;
-        describe(completion++, conn, receive, data, len, tag, flags);
-        vd_copy(receive->buf, data + header_len, len);
-        oldest = oldest->next;
-        vd_pool_put(&pool, receive);
-        shape += 1ULL << 32;
+        fill(completion++, conn, *receive, data, len, tag, flags);
     }
-    count = completion - queue->next;
+    const size_t count = completion - queue->next;
+    if (count == 0)
+        return 0;
     queue->next = completion;
-    conn->engine->receives.spare = pool.spare;
     conn->rx.sequence += count;
     conn->rx.owed_messages += count;
-    matcher->fresh.next = oldest;
-    oldest->prev = &matcher->fresh;
-    link->enough = count > 0 && oldest == &matcher->fresh;
+    vd_lineup_drop(lineup, count);
+    link->enough = lineup->count == 0;
     return count;
 }
 
-size_t vd_deliver_packets(struct vd_link *link, const struct iovec *packets, size_t count)
+/* A payload of one word, as when a stream carries numbers or pointers, gets a loop with no choice of copy in it. */
+VD_INLINE size_t deliver_run_with(struct vd_link *link, const struct vd_run *run, unsigned flags)
 {
-    const unsigned flags = packets->iov_len >= sizeof(uint64_t) ? flags_of(vd_load_le64(packets->iov_base)) : 0;
+    const size_t len = run->len - vd_eager_size(VD_LAYOUT_SEQUENCED, flags);
+    if (len == sizeof(uint64_t))
+        return deliver_run(link, run, flags, sizeof(uint64_t));
+    return len <= VD_COPY_SHORT ? deliver_run(link, run, flags, len) : 0;
+}
+
+size_t vd_deliver_packets(struct vd_link *link, const struct vd_run *run)
+{
+    const unsigned flags = run->len >= sizeof(uint64_t) ? flags_of(vd_load_le64(run->data)) : 0;
     if (flags & VD_TAGGED)
-        return flags & VD_IMM ? deliver_run(link, packets, count, VD_TAGGED | VD_IMM)
-                              : deliver_run(link, packets, count, VD_TAGGED);
-    return deliver_run(link, packets, count, 0);
+        return flags & VD_IMM ? deliver_run_with(link, run, VD_TAGGED | VD_IMM)
+                              : deliver_run_with(link, run, VD_TAGGED);
+    return deliver_run_with(link, run, 0);
 }

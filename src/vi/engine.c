@@ -41,8 +41,10 @@ static void destroy(struct vd_layer *layer)
     VD_EACH (node, &engine->conns)
         vd_conn_abort(conn_at(node));
     for (size_t i = 0; i < VD_COUNT(engine->matchers); i++) {
-        for (struct vd_posted *posted; (posted = vd_match_take_any(&engine->matchers[i]));)
+        for (struct vd_posted *posted; (posted = vd_match_take_any(vd_whole_matcher_for(engine, i)));)
             vd_receive_fail(engine, vd_receive_of(posted), -ECANCELED);
+        vd_lineup_trim(&engine->lineups[i], &engine->receives);
+        vd_lineup_free(&engine->lineups[i]);
         vd_matcher_free(&engine->matchers[i]);
     }
     vd_queue_clear(&engine->worker->queue);
@@ -69,7 +71,6 @@ struct vd_engine *vd_engine_create(struct vd_worker *worker)
     engine->layer = (struct vd_layer){shut_down, is_busy, destroy};
     engine->worker = worker;
     engine->receives.size = sizeof(struct vd_receive);
-    engine->receives.aligned = true;
     engine->messages.size = sizeof(struct vd_message) + VD_TINY_MAX;
     engine->outgoing.size = sizeof(struct vd_outgoing);
     engine->transfers.size = vd_transfer_object_size();
@@ -79,8 +80,10 @@ struct vd_engine *vd_engine_create(struct vd_worker *worker)
     vd_list_init(&engine->claimed);
     vd_list_init(&engine->watched);
     randombytes_buf(&seed, sizeof(seed));
-    for (size_t i = 0; i < VD_COUNT(engine->matchers); i++)
+    for (size_t i = 0; i < VD_COUNT(engine->matchers); i++) {
+        vd_lineup_init(&engine->lineups[i], i);
         vd_matcher_init(&engine->matchers[i], seed);
+    }
     worker->layers[VD_LAYER_VI] = &engine->layer;
     return engine;
 }
@@ -158,7 +161,7 @@ void vd_source_end(struct vd_conn *conn, int status)
     engine->live_source = VD_ANY_SOURCE;
     vd_list_init(&receives);
     for (size_t i = 0; i < VD_COUNT(engine->matchers); i++)
-        vd_match_take_by_source(&engine->matchers[i], conn->source, &receives);
+        vd_match_take_by_source(vd_whole_matcher_for(engine, i), conn->source, &receives);
     for (struct vd_node *node; (node = vd_list_pop(&receives));)
         vd_receive_fail(engine, vd_receive_of(VD_CONTAINER(node, struct vd_posted, node)), status);
 }

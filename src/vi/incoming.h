@@ -5,14 +5,13 @@
 
 #include "vi/conn.h"
 
-#define VD_RECV_SCATTERED (1U << 15)       /* beside the user's flags */
-#define VD_RECV_LEN_MAX ((1ULL << 48) - 1) /* more than a process can address */
+#define VD_RECV_SCATTERED (1U << 15) /* beside the user's flags */
 #define VD_RECV_SPECIAL (VD_RECV_SCATTERED | VD_MULTI | VD_DISCARD | VD_REFUSE)
 
 struct vd_receive {
-    /* A plain receive that is posted has only its first cache line set: these, and the head of `posted`. */
-    _Alignas(VD_CACHE_LINE) uint8_t *buf;
-    uint64_t len : 48, flags : 16;
+    uint8_t *buf;
+    size_t len;
+    unsigned flags;
     struct vd_posted posted;
 
     struct iovec *iov; /* with VD_RECV_SCATTERED */
@@ -53,6 +52,11 @@ struct vd_message {
 static inline struct vd_receive *vd_receive_of(struct vd_posted *posted)
 {
     return VD_CONTAINER(posted, struct vd_receive, posted);
+}
+
+static inline struct vd_plain vd_receive_as_plain(const struct vd_receive *receive)
+{
+    return (struct vd_plain){receive->buf, receive->len, receive->posted.context, receive->posted.pattern};
 }
 
 /* receive.c */

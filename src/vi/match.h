@@ -76,8 +76,8 @@ void vd_matcher_free(struct vd_matcher *matcher);
 
 VD_INLINE bool vd_pattern_fits(const struct vd_pattern *pattern, uint64_t source, uint64_t tag)
 {
-    return ((pattern->tag ^ tag) & ~pattern->ignore) == 0 &&
-           (pattern->source == source || pattern->source == VD_ANY_SOURCE);
+    return VD_LIKELY((pattern->tag | pattern->ignore) == (tag | pattern->ignore)) &&
+           (VD_LIKELY(pattern->source == source) || VD_LIKELY(pattern->source == VD_ANY_SOURCE));
 }
 
 VD_INLINE void vd_match_post(struct vd_matcher *matcher, struct vd_posted *posted)
@@ -88,16 +88,6 @@ VD_INLINE void vd_match_post(struct vd_matcher *matcher, struct vd_posted *poste
 static inline bool vd_match_none_posted(const struct vd_matcher *matcher)
 {
     return vd_list_empty(&matcher->fresh) && matcher->indexed_count == 0;
-}
-
-/* The receive that a message takes if that is plain without a search, or NULL. vd_list_unlink() removes it. */
-VD_INLINE struct vd_posted *vd_match_first(struct vd_matcher *matcher, uint64_t source, uint64_t tag)
-{
-    struct vd_posted *first = VD_CONTAINER(matcher->fresh.next, struct vd_posted, node);
-    return matcher->indexed_count == 0 && !vd_list_empty(&matcher->fresh) &&
-                   vd_pattern_fits(&first->pattern, source, tag)
-               ? first
-               : NULL;
 }
 
 /* These find the oldest that fits, or NULL, and leave it in place. */

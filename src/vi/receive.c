@@ -71,7 +71,8 @@ struct vd_receive *vd_receive_match(struct vd_conn *conn, const struct vd_envelo
 {
     struct vd_matcher *matcher = vd_matcher_for(conn->engine, envelope->flags);
     bool indexed;
-    struct vd_posted *posted = vd_match_find_posted(matcher, conn->source, envelope->tag, &indexed);
+    struct vd_posted *posted =
+        vd_lineup_find(vd_lineup_for(conn->engine, envelope->flags), matcher, conn->source, envelope->tag, &indexed);
     if (!posted)
         return NULL;
     if (conn->rx.arrival_count >= VD_RECEIVES_MAX + VD_OWED_MAX) {
@@ -127,7 +128,7 @@ void vd_receive_filled(struct vd_conn *conn, struct vd_receive *receive)
     const int status = receive->event.completion.status;
     const uint32_t id = receive->report_id;
     const bool breaks = status != 0 && conn->strict && conn->reliability != VD_UNRELIABLE;
-    const struct vd_matcher *matcher = vd_matcher_for(conn->engine, receive->flags);
+    const unsigned flags = receive->flags;
     receive->filled = true;
     if (breaks)
         receive->report_id = 0;
@@ -138,7 +139,7 @@ void vd_receive_filled(struct vd_conn *conn, struct vd_receive *receive)
         if (report_id != 0)
             vd_control_report(conn, VD_REPORT_RESULT, report_id, result, 0);
     }
-    if (conn->link && vd_match_none_posted(matcher))
+    if (conn->link && vd_none_posted(conn->engine, flags))
         conn->link->enough = true;
     if (breaks)
         vd_conn_break(conn, id, status);

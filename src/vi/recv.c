@@ -38,7 +38,7 @@ static int make_receive(struct vd_engine *engine, const struct vd_recv_args *arg
     if (!receive)
         return -ENOMEM;
     receive->buf = args->iov_count > 0 ? args->iov[0].iov_base : NULL;
-    receive->len = vd_min(len, VD_RECV_LEN_MAX);
+    receive->len = len;
     receive->flags = args->flags;
     receive->posted.pattern = pattern_of(args);
     receive->posted.context = args->context;
@@ -92,12 +92,21 @@ static int place(struct vd_engine *engine, struct vd_receive *receive)
     if (status == 0 && pattern->source != VD_ANY_SOURCE)
         status = vd_source_status(engine, pattern->source);
     if (status == 0)
-        vd_match_post(matcher, &receive->posted);
+        vd_lineup_post(vd_lineup_for(engine, receive->flags), matcher, receive);
     else if (used)
         vd_receive_fail(engine, receive, status);
     else
         unmake_receive(engine, receive);
     return used ? 0 : status;
+}
+
+static bool is_at_limit(struct vd_engine *engine)
+{
+    if (engine->receives.spare || engine->receives.made < VD_RECEIVES_MAX)
+        return false;
+    for (size_t i = 0; i < VD_COUNT(engine->lineups); i++)
+        vd_lineup_trim(&engine->lineups[i], &engine->receives);
+    return !engine->receives.spare;
 }
 
 static VD_NOINLINE int receive_slowly(struct vd_worker *worker, const struct vd_recv_args *args)
@@ -106,28 +115,23 @@ static VD_NOINLINE int receive_slowly(struct vd_worker *worker, const struct vd_
     struct vd_receive *receive;
     if (!engine)
         return -ENOMEM;
-    if (!engine->receives.spare && engine->receives.made >= VD_RECEIVES_MAX)
+    if (is_at_limit(engine))
         return -EAGAIN;
+    vd_lineup_trim(vd_lineup_for(engine, args->flags), &engine->receives);
     const int status = make_receive(engine, args, &receive);
     return status == 0 ? place(engine, receive) : status;
 }
 
-/* One flat buffer when no message is held: it only has to join the list. */
+/* One flat buffer when no message is held: it only has to line up. */
 VD_INLINE bool post_at_once(struct vd_engine *engine, void *buf, size_t len, unsigned flags, struct vd_pattern pattern,
                             void *context)
 {
-    struct vd_matcher *matcher = vd_matcher_for(engine, flags);
-    if (VD_UNLIKELY(matcher->held_count > 0 || (!buf && len > 0) || len > VD_RECV_LEN_MAX))
+    struct vd_lineup *lineup = vd_lineup_for(engine, flags);
+    if (VD_UNLIKELY(vd_matcher_for(engine, flags)->held_count > 0 || !vd_lineup_has_room(lineup)))
         return false;
-    struct vd_receive *receive = vd_pool_reuse(&engine->receives);
-    if (VD_UNLIKELY(!receive))
+    if (VD_UNLIKELY(!buf) && len > 0)
         return false;
-    receive->buf = buf;
-    receive->len = len;
-    receive->flags = flags;
-    receive->posted.pattern = pattern;
-    receive->posted.context = context;
-    vd_match_post(matcher, &receive->posted);
+    vd_lineup_add(lineup, (struct vd_plain){buf, len, context, pattern});
     return true;
 }
 
@@ -276,7 +280,7 @@ int vd_cancel(struct vd_worker *worker, void *context)
     vd_worker_enter(worker);
     struct vd_engine *engine = vd_engine_if_any(worker);
     for (size_t i = 0; engine && !posted && i < VD_COUNT(engine->matchers); i++)
-        posted = vd_match_take_by_context(&engine->matchers[i], context);
+        posted = vd_match_take_by_context(vd_whole_matcher_for(engine, i), context);
     if (posted)
         vd_receive_fail(engine, vd_receive_of(posted), -ECANCELED);
     vd_worker_leave(worker);

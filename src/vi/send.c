@@ -120,25 +120,28 @@ VD_INLINE void account(struct vd_conn *conn, size_t len, unsigned flags, void *c
                           .context = context, .conn = conn, .len = len, .op = VD_OP_SEND, .flags = flags & VD_TAGGED});
 }
 
-/* With @quick it takes only what needs no call before the commit, so that its caller saves no registers. */
-VD_INLINE bool send_in_place(struct vd_conn *conn, const void *buf, size_t len, unsigned flags, uint64_t tag,
-                             uint64_t imm, void *context, bool quick)
+VD_INLINE bool fits_in_place(const struct vd_conn *conn, const void *buf, size_t len, unsigned flags)
+{
+    return len < conn->tx.fast_len && may_skip_backlog(conn, buf, len, flags);
+}
+
+/* Whether it needs no call before the commit, nor a choice of copy, so that its caller saves no registers. */
+VD_INLINE bool is_quick(const struct vd_conn *conn, const void *buf, size_t len, unsigned flags)
+{
+    return VD_LIKELY(vd_copy_is_two_words(len) && vd_worker_at_hand(conn->worker) &&
+                     fits_in_place(conn, buf, len, flags) &&
+                     vd_link_has_room(conn->link, vd_eager_size(VD_LAYOUT_SEQUENCED, flags) + len));
+}
+
+/* Returns 0. */
+VD_INLINE int send_in_place(struct vd_conn *conn, uint8_t *room, const void *buf, size_t len, unsigned flags,
+                            uint64_t tag, uint64_t imm, void *context)
 {
     struct vd_link *link = conn->link;
-    const size_t packet_len = vd_eager_size(VD_LAYOUT_SEQUENCED, flags) + len;
-    if (VD_UNLIKELY((quick && len > VD_COPY_SHORT) || len >= conn->tx.fast_len ||
-                    !may_skip_backlog(conn, buf, len, flags)))
-        return false;
-    if (VD_UNLIKELY(quick && packet_len >= link->room))
-        return false;
-    uint8_t *room = quick ? link->next : vd_link_reserve(link, packet_len);
-    if (!quick && !room)
-        return false;
     const struct vd_eager header = {VD_LAYOUT_SEQUENCED, flags & HEADER_FLAGS, len, conn->tx.sequence, 0, tag, imm};
     account(conn, len, flags, context);
     vd_copy(vd_eager_encode(room, &header), buf, len);
-    vd_link_commit(link, packet_len, flags & VD_INJECT);
-    return true;
+    return vd_link_commit(link, vd_eager_size(VD_LAYOUT_SEQUENCED, flags) + len, flags & VD_INJECT);
 }
 
 static bool send_by_copy(struct vd_conn *conn, const void *buf, size_t len, const struct vd_send_args *args)
@@ -178,55 +181,73 @@ static VD_NOINLINE int send_slowly(struct vd_conn *conn, const struct vd_send_ar
 static VD_NOINLINE int send_message(struct vd_conn *conn, const struct vd_send_args *args)
 {
     vd_worker_enter(conn->worker);
-    const bool sent = is_plain(args) && (send_in_place(conn, args->iov->iov_base, args->iov->iov_len, args->flags,
-                                                       args->tag, args->imm, args->context, false) ||
-                                         send_by_copy(conn, args->iov->iov_base, args->iov->iov_len, args));
-    const int status = sent ? 0 : send_slowly(conn, args);
+    const void *buf = is_plain(args) ? args->iov->iov_base : NULL;
+    const size_t len = is_plain(args) ? args->iov->iov_len : SIZE_MAX;
+    uint8_t *room = fits_in_place(conn, buf, len, args->flags)
+                        ? vd_link_reserve(conn->link, vd_eager_size(VD_LAYOUT_SEQUENCED, args->flags) + len)
+                        : NULL;
+    int status = 0;
+    if (room)
+        send_in_place(conn, room, buf, len, args->flags, args->tag, args->imm, args->context);
+    else if (!send_by_copy(conn, buf, len, args))
+        status = send_slowly(conn, args);
     vd_worker_leave(conn->worker);
     return status;
 }
 
-int vd_sendmsg(struct vd_conn *conn, const struct vd_send_args *args)
+/* A flat message of any length. */
+VD_INLINE int send_flat(struct vd_conn *conn, const void *buf, size_t len, unsigned flags, uint64_t tag, uint64_t imm,
+                        void *context)
 {
-    if (VD_LIKELY(vd_worker_at_hand(conn->worker) && is_plain(args) &&
-                  send_in_place(conn, args->iov->iov_base, args->iov->iov_len, args->flags, args->tag, args->imm,
-                                args->context, true)))
-        return 0;
-    return send_message(conn, args);
+    if (VD_LIKELY(vd_worker_at_hand(conn->worker) && fits_in_place(conn, buf, len, flags) &&
+                  vd_link_has_room(conn->link, vd_eager_size(VD_LAYOUT_SEQUENCED, flags) + len)))
+        return send_in_place(conn, conn->link->next, buf, len, flags, tag, imm, context);
+    const struct iovec iov = {(void *)buf, len};
+    return send_message(conn, &(struct vd_send_args){&iov, 1, flags, context, tag, imm});
 }
 
-static VD_NOINLINE int send_flat(struct vd_conn *conn, const void *buf, size_t len, uint64_t tag, void *context,
-                                 unsigned flags)
+int vd_sendmsg(struct vd_conn *conn, const struct vd_send_args *args)
 {
-    const struct iovec iov = {(void *)buf, len};
-    return send_message(conn, &(struct vd_send_args){&iov, 1, flags, context, tag, 0});
+    if (VD_UNLIKELY(!is_plain(args)))
+        return send_message(conn, args);
+    const struct iovec *iov = args->iov;
+    if (args->flags == (HEADER_FLAGS | VD_INJECT)) /* as MPI sends */
+        return send_flat(conn, iov->iov_base, iov->iov_len, HEADER_FLAGS | VD_INJECT, args->tag, args->imm, NULL);
+    return send_flat(conn, iov->iov_base, iov->iov_len, args->flags, args->tag, args->imm, args->context);
+}
+
+static VD_NOINLINE int send_any_length(struct vd_conn *conn, const void *buf, size_t len, uint64_t tag, void *context,
+                                       unsigned flags)
+{
+    if (flags == VD_TAGGED)
+        return send_flat(conn, buf, len, VD_TAGGED, tag, 0, context);
+    return send_flat(conn, buf, len, flags & (VD_TAGGED | VD_INJECT), tag, 0, context);
+}
+
+VD_INLINE int send_simply(struct vd_conn *conn, const void *buf, size_t len, uint64_t tag, void *context,
+                          unsigned flags)
+{
+    if (is_quick(conn, buf, len, flags))
+        return send_in_place(conn, conn->link->next, buf, len, flags, tag, 0, context);
+    return send_any_length(conn, buf, len, tag, context, flags);
 }
 
 int vd_send(struct vd_conn *conn, const void *buf, size_t len, void *context)
 {
-    if (VD_LIKELY(vd_worker_at_hand(conn->worker) && send_in_place(conn, buf, len, 0, 0, 0, context, true)))
-        return 0;
-    return send_flat(conn, buf, len, 0, context, 0);
+    return send_simply(conn, buf, len, 0, context, 0);
 }
 
 int vd_send_tagged(struct vd_conn *conn, const void *buf, size_t len, uint64_t tag, void *context)
 {
-    if (VD_LIKELY(vd_worker_at_hand(conn->worker) && send_in_place(conn, buf, len, VD_TAGGED, tag, 0, context, true)))
-        return 0;
-    return send_flat(conn, buf, len, tag, context, VD_TAGGED);
+    return send_simply(conn, buf, len, tag, context, VD_TAGGED);
 }
 
 int vd_inject(struct vd_conn *conn, const void *buf, size_t len)
 {
-    if (VD_LIKELY(vd_worker_at_hand(conn->worker) && send_in_place(conn, buf, len, VD_INJECT, 0, 0, NULL, true)))
-        return 0;
-    return send_flat(conn, buf, len, 0, NULL, VD_INJECT);
+    return send_simply(conn, buf, len, 0, NULL, VD_INJECT);
 }
 
 int vd_inject_tagged(struct vd_conn *conn, const void *buf, size_t len, uint64_t tag)
 {
-    if (VD_LIKELY(vd_worker_at_hand(conn->worker) &&
-                  send_in_place(conn, buf, len, VD_INJECT | VD_TAGGED, tag, 0, NULL, true)))
-        return 0;
-    return send_flat(conn, buf, len, tag, NULL, VD_INJECT | VD_TAGGED);
+    return send_simply(conn, buf, len, tag, NULL, VD_INJECT | VD_TAGGED);
 }

@@ -23,10 +23,11 @@ static void *reserve(struct vd_link *link, size_t len)
     return script->full || !vd_list_empty(&script->waiting) ? NULL : script->reserved;
 }
 
-static void commit(struct vd_link *link, size_t len, bool urgent)
+static int commit(struct vd_link *link, size_t len, bool urgent)
 {
     (void)urgent;
     record(script_of(link), vd_cursor_flat(script_of(link)->reserved, len));
+    return 0;
 }
 
 static void perform(struct script *script, struct vd_link_op *op)

@@ -26,7 +26,7 @@ static void go_deaf(struct vd_iwarp *iw, enum vd_iwarp_state state)
 {
     iw->state = state;
     iw->rx.deaf = true;
-    iw->link.room = 0;
+    iw->link.limit = 0;
     iw->tx.wants_room = false;
 }
 

@@ -194,7 +194,7 @@ enum vd_rdmap_cause vd_iwarp_access_cause(int status, unsigned right);
 /* ---- transmit.c, which makes no upcall ---- */
 
 void *vd_iwarp_reserve(struct vd_link *link, size_t len);
-void vd_iwarp_commit(struct vd_link *link, size_t len, bool urgent);
+int vd_iwarp_commit(struct vd_link *link, size_t len, bool urgent);
 bool vd_iwarp_post(struct vd_link *link, struct vd_link_op *op);
 void vd_iwarp_flush(struct vd_link *link);
 /* Sends what is queued, as far as the socket takes it. */

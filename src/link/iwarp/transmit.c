@@ -53,7 +53,7 @@ static void flush(struct vd_iwarp *iw)
 {
     struct vd_iwarp_buffer *out = &iw->tx.out;
     const size_t len = out->end - out->start;
-    iw->link.room = 0;
+    iw->link.limit = 0;
     if (len > 0 && socket_takes(&iw->tx))
         out->start += note_sent(iw, send(iw->fd, out->bytes + out->start, len, MSG_NOSIGNAL), len);
     if (VD_UNLIKELY(iw->tx.tail_waits))
@@ -397,7 +397,7 @@ static void frame_queued(struct vd_iwarp *iw)
 {
     struct vd_iwarp_tx *tx = &iw->tx;
     const size_t limit = tx->position + BURST_BYTES;
-    iw->link.room = 0;
+    iw->link.limit = 0;
     while (tx->error == 0 && (tx->partial || begin_next(iw))) {
         if (tx->partial && !(tx->in_place && !begins_send(tx) ? send_in_place(iw) : copy_frame(iw)))
             return;
@@ -442,13 +442,14 @@ void *vd_iwarp_reserve(struct vd_link *link, size_t len)
     return NULL;
 }
 
-void vd_iwarp_commit(struct vd_link *link, size_t len, bool urgent)
+int vd_iwarp_commit(struct vd_link *link, size_t len, bool urgent)
 {
     struct vd_iwarp *iw = vd_iwarp_of(link);
     append(iw, &(struct vd_ddp_header){.opcode = VD_RDMAP_SEND, .msn = iw->tx.send_msn++, .last = true}, len);
     link->next = payload_at(&iw->tx, VD_RDMAP_SEND);
-    link->room = fits_longest(iw) ? link->max_reserve + 1 : 0;
+    link->limit = fits_longest(iw) ? (uintptr_t)link->next + link->max_reserve + 1 : 0;
     flush_soon(iw, urgent);
+    return 0;
 }
 
 bool vd_iwarp_post(struct vd_link *link, struct vd_link_op *op)

@@ -67,6 +67,8 @@ struct vd_shm_area {
     _Alignas(VD_SHM_APART) struct {
         _Alignas(VD_CACHE_LINE) _Atomic uint64_t claims;
     } tickets[VD_SHM_TICKETS];
+    /* Written by a writer that streams, every so often: the ring bytes so far. Only a hint. */
+    _Alignas(VD_SHM_APART) _Atomic uint64_t mark;
     _Alignas(4096) uint8_t ring[VD_SHM_RING];
     uint8_t bulk[VD_SHM_BULK]; /* its pages exist only once they are used */
 };
@@ -107,6 +109,8 @@ struct vd_shm_piece {
     uint32_t reserved;
     uint64_t offset; /* in the block, or the count of bulk bytes before it */
 };
+
+#define VD_SHM_PIECE sizeof(struct vd_shm_piece)
 
 static inline uint64_t vd_shm_word(enum vd_shm_kind kind, size_t len)
 {

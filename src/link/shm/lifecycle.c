@@ -190,13 +190,14 @@ static void *reserve_note(struct vd_link *link, size_t len)
     return vd_shm_of(link)->bootstrap + 1;
 }
 
-static void commit_note(struct vd_link *link, size_t len, bool urgent)
+static int commit_note(struct vd_link *link, size_t len, bool urgent)
 {
     (void)urgent;
     struct vd_shm *shm = vd_shm_of(link);
     shm->bootstrap[0] = VD_SHM_NOTE_MESSAGE;
     if (vd_shm_send_note(shm->fd, shm->bootstrap, 1 + len, -1) == -EAGAIN)
         vd_shm_end(shm, -EPROTO, "the peer does not read what it asks for");
+    return 0;
 }
 
 static const struct vd_link_ops bootstrap_ops = {

@@ -3,11 +3,14 @@
 #include "link/shm/shm.h"
 
 /*
- * A stream of small messages asks for its lines this far ahead, which nearly triples its rate between distant cores.
- * An exchange must not: the reader's look at the next record would then miss.
+ * A store to a line that the reader has waits for a whole crossing, and holds up all stores behind it. So a stream asks
+ * for its lines ahead, which nearly quadruples its rate between distant cores. An exchange must not: the reader's look
+ * at the next record would then miss.
  */
-#define STREAM_AFTER 4
+#define STREAM_AFTER 4 /* records */
 #define STREAM_AHEAD (8 * VD_CACHE_LINE)
+#define STREAM_STEP (4 * VD_CACHE_LINE)
+#define MARK_EVERY (2 * VD_KIB)
 #define WARM_LINES 16 /* in one poll, which an answer may be waiting behind */
 
 static uint8_t *head(const struct vd_shm *shm)
@@ -15,11 +18,10 @@ static uint8_t *head(const struct vd_shm *shm)
     return shm->link.next - VD_SHM_WORD;
 }
 
-VD_INLINE void move_head(struct vd_shm *shm, uint8_t *to)
+/* It leaves a line beyond, for the next record's word or for a wrap. */
+static void look_at_reader(struct vd_shm *shm)
 {
-    const intptr_t room = (intptr_t)shm->tx.stop - (intptr_t)to - VD_SHM_WORD;
-    shm->link.next = to + VD_SHM_WORD;
-    shm->link.room = room > 0 ? room : 0;
+    shm->tx.free_until = (vd_shm_taken(shm) & ~(uint64_t)(VD_CACHE_LINE - 1)) + VD_SHM_RING - VD_CACHE_LINE;
 }
 
 VD_INLINE void publish(struct vd_shm *shm, uint64_t word, uint8_t *next)
@@ -28,8 +30,24 @@ VD_INLINE void publish(struct vd_shm *shm, uint64_t word, uint8_t *next)
     if (VD_UNLIKELY(shm->tx.clear_ahead))
         atomic_store_explicit(vd_shm_word_at(next), 0, memory_order_relaxed);
     atomic_store_explicit(vd_shm_word_at(record), shm->tx.stamp | word, memory_order_release);
-    move_head(shm, next);
-    vd_shm_notify(shm, VD_SHM_BELL_DATA);
+    shm->link.next = next + VD_SHM_WORD;
+}
+
+/* Call as a stream goes on. @size is that of its records. */
+static void look_ahead(struct vd_shm *shm, size_t size)
+{
+    struct vd_shm_tx *tx = &shm->tx;
+    const uint64_t written = vd_shm_written(shm);
+    const uint64_t until = vd_min(written + size + STREAM_AHEAD, tx->free_until);
+    uint64_t at = vd_max(tx->fetched, vd_round_up(written + 1, VD_CACHE_LINE));
+    for (; at < until; at += VD_CACHE_LINE)
+        vd_shm_prefetch_to_write(tx->area->ring + at % VD_SHM_RING);
+    tx->fetched = at;
+    if (written - tx->marked >= MARK_EVERY) {
+        atomic_store_explicit(&tx->area->mark, tx->marked = written, memory_order_relaxed);
+        if (tx->free_until < written + 2 * MARK_EVERY + STREAM_AHEAD)
+            look_at_reader(shm);
+    }
 }
 
 /*
@@ -43,7 +61,7 @@ static bool looks_stamped(uint8_t *slot, uint64_t stamp)
 }
 
 /* A record of several slots: notes whether any of them would pass for a record of the next lap. */
-static VD_NOINLINE void publish_long(struct vd_shm *shm, enum vd_shm_kind kind, size_t len)
+static VD_NOINLINE int publish_long(struct vd_shm *shm, enum vd_shm_kind kind, size_t len)
 {
     struct vd_shm_tx *tx = &shm->tx;
     uint8_t *const record = head(shm);
@@ -56,30 +74,38 @@ static VD_NOINLINE void publish_long(struct vd_shm *shm, enum vd_shm_kind kind, 
     for (; slot < next; slot += VD_SHM_SLOT)
         slot[VD_SHM_WORD - 1] = 0; /* beyond the payload: the top of an old stamp */
     publish(shm, vd_shm_word(kind, len), next);
+    vd_shm_notify(shm, VD_SHM_BELL_DATA);
 
-    const bool streaming = ++tx->unanswered > STREAM_AFTER;
-    const size_t size = next - record;
-    uint8_t *const from = next + (streaming ? STREAM_AHEAD : VD_CACHE_LINE);
-    tx->warm = from;
-    tx->warm_end = streaming ? from + size : next + size;
-    if (tx->warm_end > tx->stop)
+    tx->warm = next + VD_CACHE_LINE;
+    tx->warm_end = next + (next - record);
+    if (++tx->unanswered > STREAM_AFTER) {
         tx->warm_end = NULL;
-    else if (streaming)
-        vd_shm_warm(shm);
+        look_ahead(shm, next - record);
+    } else if (!vd_link_has_room(&shm->link, next - record)) {
+        tx->warm_end = NULL;
+    }
+    return 0;
 }
 
-void vd_shm_commit(struct vd_link *link, size_t len, bool urgent)
+static VD_NOINLINE int follow_up(struct vd_shm *shm)
+{
+    vd_shm_notify(shm, VD_SHM_BELL_DATA);
+    if (shm->tx.unanswered > STREAM_AFTER)
+        look_ahead(shm, VD_SHM_SLOT);
+    return 0;
+}
+
+int vd_shm_commit(struct vd_link *link, size_t len, bool urgent)
 {
     (void)urgent;
     struct vd_shm *shm = vd_shm_of(link);
+    const struct vd_shm_area *area = shm->tx.area;
     uint8_t *next = head(shm) + VD_SHM_SLOT;
-    if (VD_UNLIKELY(len > VD_SHM_SLOT - VD_SHM_WORD)) {
-        publish_long(shm, VD_SHM_MESSAGE, len);
-        return;
-    }
-    if (++shm->tx.unanswered > STREAM_AFTER && next + STREAM_AHEAD < shm->tx.stop)
-        vd_shm_prefetch_to_write(next + STREAM_AHEAD);
+    if (VD_UNLIKELY(len > VD_SHM_SLOT - VD_SHM_WORD))
+        return publish_long(shm, VD_SHM_MESSAGE, len);
     publish(shm, vd_shm_word(VD_SHM_MESSAGE, len), next);
+    shm->tx.unanswered++;
+    return vd_shm_bell_is_set(area) || (uintptr_t)next % STREAM_STEP == 0 ? follow_up(shm) : 0;
 }
 
 void vd_shm_write_piece(struct vd_shm *shm, enum vd_shm_kind kind, const struct vd_shm_piece *piece)
@@ -108,6 +134,7 @@ static void wrap(struct vd_shm *shm)
         atomic_store_explicit(vd_shm_word_at(slot), 0, memory_order_relaxed);
     vd_shm_shut_fast_path(shm);
     publish(shm, vd_shm_word(VD_SHM_WRAP, 0), ring);
+    vd_shm_notify(shm, VD_SHM_BELL_DATA);
     tx->lap += VD_SHM_RING;
     tx->stamp ^= VD_SHM_STAMP_BITS;
     tx->clear_ahead = tx->clear_next_lap;
@@ -119,18 +146,24 @@ uint64_t vd_shm_taken(const struct vd_shm *shm)
     return vd_min(atomic_load_explicit(&shm->tx.area->ring_taken, memory_order_acquire), vd_shm_written(shm));
 }
 
-/* `stop` leaves a line beyond it, for the next record's word or for a wrap. */
-bool vd_shm_look_for_room(struct vd_shm *shm, size_t len)
+static bool find_room(struct vd_shm *shm, size_t len)
 {
     struct vd_shm_tx *tx = &shm->tx;
     uint8_t *ring = tx->area->ring;
-    const uint64_t free_until = (vd_shm_taken(shm) & ~(uint64_t)(VD_CACHE_LINE - 1)) + VD_SHM_RING - VD_CACHE_LINE;
     if (vd_shm_record_end(head(shm), len) > ring + VD_SHM_RING - VD_CACHE_LINE) {
-        if (free_until < tx->lap + VD_SHM_RING)
+        if (tx->free_until < tx->lap + VD_SHM_RING)
             return false;
         wrap(shm);
     }
-    tx->stop = ring + vd_min(free_until - vd_min(free_until, tx->lap), VD_SHM_RING - VD_CACHE_LINE);
-    move_head(shm, head(shm));
-    return vd_shm_record_end(head(shm), len) <= tx->stop;
+    uint8_t *stop = ring + vd_min(tx->free_until - vd_min(tx->free_until, tx->lap), VD_SHM_RING - VD_CACHE_LINE);
+    shm->link.limit = (uintptr_t)stop;
+    return vd_shm_record_end(head(shm), len) <= stop;
+}
+
+bool vd_shm_look_for_room(struct vd_shm *shm, size_t len)
+{
+    if (find_room(shm, len))
+        return true;
+    look_at_reader(shm);
+    return find_room(shm, len);
 }

@@ -20,8 +20,9 @@ struct vd_shm_read {
 
 struct vd_shm_tx {
     struct vd_shm_area *area; /* ours; NULL until the link is activated */
-    uint8_t *stop;            /* records may reach this far without a look at the reader's progress */
     uint64_t lap;             /* ring bytes before the start of this lap */
+    uint64_t free_until;      /* the ring position up to which the reader had made room, at our last look */
+    uint64_t fetched, marked; /* a stream has asked for its lines up to the first, and told the reader of the second */
     uint64_t stamp;
     bool clear_ahead, clear_next_lap; /* old payload in the ring looks like a stamp */
     uint8_t *warm, *warm_end;         /* lines that the next message will probably fill; the end is NULL if none */
@@ -62,6 +63,9 @@ struct vd_shm_rx {
     uint64_t stamp;
     struct vd_shm_costs costs;
     uint64_t send_left, send_len; /* of the message whose rest goes to the sink */
+    uint64_t stream_from;         /* the ring position since which we have sent nothing */
+    uint64_t trail_delay;         /* further bytes before we trail that stream */
+    uint64_t mark, mark_seen;     /* the peer's, and when we found it */
     unsigned fenced_batches;      /* to go before the bell stops asking for fences */
 };
 
@@ -140,11 +144,16 @@ int vd_shm_send_note(int socket, const void *note, size_t len, int fd);
 int vd_shm_read_note(struct vd_shm *shm);
 void vd_shm_ring(struct vd_shm *shm, uint32_t reason);
 
+static inline bool vd_shm_bell_is_set(const struct vd_shm_area *area)
+{
+    atomic_signal_fence(memory_order_seq_cst); /* the sleeper's membarrier() makes this a full fence */
+    return VD_UNLIKELY(atomic_load_explicit(&area->bell, memory_order_relaxed));
+}
+
 /* Call after a store that the peer may be asleep for. */
 static inline void vd_shm_notify(struct vd_shm *shm, uint32_t reason)
 {
-    atomic_signal_fence(memory_order_seq_cst); /* the sleeper's membarrier() makes this a full fence */
-    if (VD_UNLIKELY(atomic_load_explicit(&shm->tx.area->bell, memory_order_relaxed)))
+    if (vd_shm_bell_is_set(shm->tx.area))
         vd_shm_ring(shm, reason);
 }
 
@@ -153,14 +162,14 @@ static inline void vd_shm_notify(struct vd_shm *shm, uint32_t reason)
 bool vd_shm_look_for_room(struct vd_shm *shm, size_t len);
 /* Ring bytes that the reader has taken, as far as it can have. */
 uint64_t vd_shm_taken(const struct vd_shm *shm);
-void vd_shm_commit(struct vd_link *link, size_t len, bool urgent);
+int vd_shm_commit(struct vd_link *link, size_t len, bool urgent);
 void vd_shm_write_piece(struct vd_shm *shm, enum vd_shm_kind kind, const struct vd_shm_piece *piece);
 /* Takes some of the lines to warm from the reader's cache, so that the next message need not wait for them. */
 void vd_shm_warm(struct vd_shm *shm);
 
 static inline bool vd_shm_fits(struct vd_shm *shm, size_t len)
 {
-    return len < shm->link.room || vd_shm_look_for_room(shm, len);
+    return vd_link_has_room(&shm->link, len) || vd_shm_look_for_room(shm, len);
 }
 
 /* bulk.c */
@@ -180,11 +189,15 @@ static inline void vd_shm_prefetch_to_write(const void *line)
 #endif
 }
 
+static inline uint64_t vd_shm_read_so_far(const struct vd_shm_rx *rx)
+{
+    return rx->lap + (uint64_t)(rx->at - rx->area->ring);
+}
+
 /* Gives the peer something to measure its distance by. */
 static inline void vd_shm_light_beacon(struct vd_shm *shm)
 {
-    atomic_store_explicit(&shm->rx.area->beacon, shm->rx.lap + (uintptr_t)(shm->rx.at - shm->rx.area->ring),
-                          memory_order_relaxed);
+    atomic_store_explicit(&shm->rx.area->beacon, vd_shm_read_so_far(&shm->rx), memory_order_relaxed);
 }
 
 /* tx.c */
@@ -207,11 +220,21 @@ static inline uint64_t vd_shm_written(const struct vd_shm *shm)
 /* Sends the next reserve down the slow path. */
 static inline void vd_shm_shut_fast_path(struct vd_shm *shm)
 {
-    shm->link.room = 0;
-    shm->tx.stop = NULL;
+    shm->link.limit = 0;
 }
 
 /* rx.c */
+/* Takes the record of @word, whatever it is, with every check. Returns the length of a piece's payload. */
+size_t vd_shm_take_record(struct vd_shm *shm, uint64_t word);
+
+/* Has the lines on their way while the header is being looked at. */
+static inline void vd_shm_prefetch(const uint8_t *from, const uint8_t *to)
+{
+    for (; from < to; from += VD_CACHE_LINE)
+        __builtin_prefetch(from);
+}
+
+/* poll.c */
 bool vd_shm_poll(struct vd_poller *poller);
 enum vd_doze vd_shm_doze(struct vd_poller *poller);
 void vd_shm_rouse(struct vd_poller *poller);

@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#define PIECE sizeof(struct vd_shm_piece)
 #define INLINE_MAX 512                /* a longer payload goes through the bulk area */
 #define BLOCK_PIECE_MAX VD_MIB        /* bounds the time that one record takes its reader */
 #define BULK_PIECE_MIN VD_SHM_MAX_NOW /* a message that is sent now is one piece */
@@ -70,7 +69,7 @@ bool vd_shm_is_clear(struct vd_link *link)
 bool vd_shm_has_room(struct vd_shm *shm)
 {
     stay_awake(shm);
-    const bool fits = vd_shm_fits(shm, PIECE);
+    const bool fits = vd_shm_fits(shm, VD_SHM_PIECE);
     note_waiting(shm);
     return fits;
 }
@@ -82,7 +81,7 @@ static bool place_in_block(struct vd_shm *shm, struct vd_cursor *data, struct vd
     if (data->run < VD_SHM_BLOCK_MIN || !vd_block_find(data->at, data->run, &block))
         return false;
     const int slot = vd_shm_export(shm, &block, false);
-    if (slot < 0 || !vd_shm_fits(shm, PIECE))
+    if (slot < 0 || !vd_shm_fits(shm, VD_SHM_PIECE))
         return false;
     piece->place = VD_SHM_IN_BLOCK + slot;
     piece->offset = data->at - block.base;
@@ -100,11 +99,12 @@ struct load {
 
 static bool place_inline(struct vd_shm *shm, const struct load *load, struct vd_shm_piece *piece)
 {
-    if (!vd_shm_fits(shm, PIECE + load->head_len + load->data->left))
+    if (!vd_shm_fits(shm, VD_SHM_PIECE + load->head_len + load->data->left))
         return false;
-    vd_copy(shm->link.next + PIECE, load->head, load->head_len);
+    vd_copy(shm->link.next + VD_SHM_PIECE, load->head, load->head_len);
     piece->place = VD_SHM_INLINE;
-    piece->len = load->head_len + vd_cursor_read(load->data, shm->link.next + PIECE + load->head_len, INLINE_MAX);
+    piece->len =
+        load->head_len + vd_cursor_read(load->data, shm->link.next + VD_SHM_PIECE + load->head_len, INLINE_MAX);
     return true;
 }
 
@@ -123,7 +123,7 @@ static bool send_by_bulk(struct vd_shm *shm, enum vd_shm_kind kind, const struct
         if (start + span - tx->bulk_taken > VD_SHM_BULK)
             return false;
     }
-    if (!vd_shm_fits(shm, PIECE))
+    if (!vd_shm_fits(shm, VD_SHM_PIECE))
         return false;
     piece->place = VD_SHM_IN_BULK;
     piece->offset = start + lead - load->head_len;
@@ -169,7 +169,7 @@ enum { SENT, LENT_UNTIL };
 
 static bool send_read_request(struct vd_shm *shm, const struct vd_link_op *op)
 {
-    if (shm->tx.read_count == VD_SHM_READS || !vd_shm_fits(shm, PIECE))
+    if (shm->tx.read_count == VD_SHM_READS || !vd_shm_fits(shm, VD_SHM_PIECE))
         return false;
     shm->tx.read_count++;
     vd_shm_write_piece(shm, VD_SHM_READ,

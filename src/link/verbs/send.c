@@ -115,12 +115,13 @@ void *vd_verbs_reserve(struct vd_link *base, size_t len)
 }
 
 /* Ringing a card's doorbell is no system call, so every message leaves at once. */
-void vd_verbs_commit(struct vd_link *base, size_t len, bool urgent)
+int vd_verbs_commit(struct vd_link *base, size_t len, bool urgent)
 {
     (void)urgent;
     struct vd_verbs_link *link = vd_verbs_link(base);
     post_staged(link, (struct ibv_send_wr){.opcode = IBV_WR_SEND}, link->sender.reserved, len,
                 (struct vd_verbs_work){0});
+    return 0;
 }
 
 /* The request for the next part of @op, without its data. scratch[0] counts the bytes of the earlier parts. */

@@ -151,7 +151,7 @@ void vd_verbs_failed(struct vd_verbs_link *link, enum ibv_wc_status status);
 /* ---- send.c ---- */
 
 void *vd_verbs_reserve(struct vd_link *base, size_t len);
-void vd_verbs_commit(struct vd_link *base, size_t len, bool urgent);
+int vd_verbs_commit(struct vd_link *base, size_t len, bool urgent);
 bool vd_verbs_post(struct vd_link *base, struct vd_link_op *op);
 /* Posts an empty write or read, which the peer's program never sees. Returns false if one is under way. */
 bool vd_verbs_probe(struct vd_verbs_link *link, bool read);
