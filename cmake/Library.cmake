@@ -1,6 +1,6 @@
 # Makes the shared library TARGET public: gives it a soname and the symbol versions of abi/TARGET.map, and installs it
 # with its headers, their manual pages, a pkg-config file and an entry in the CMake package.
-function(publish_library target)
+function(viaduct_publish_library target)
     cmake_parse_arguments(PARSE_ARGV 1 arg "" "DESCRIPTION" "HEADERS")
     set(map ${PROJECT_SOURCE_DIR}/abi/${target}.map)
     set_target_properties(${target} PROPERTIES
@@ -18,13 +18,14 @@ function(publish_library target)
     foreach(header IN LISTS arg_HEADERS)
         cmake_path(GET header STEM name)
         install(FILES ${PROJECT_SOURCE_DIR}/include/${header} TYPE INCLUDE)
-        add_manual(${name} ${PROJECT_SOURCE_DIR}/include/${header} ${PROJECT_SOURCE_DIR}/scripts/man-header ${target})
+        viaduct_add_manual(${name} ${PROJECT_SOURCE_DIR}/include/${header}
+            ${PROJECT_SOURCE_DIR}/scripts/man-header ${target})
     endforeach()
 endfunction()
 
 # Runs `GENERATOR FOLDER VERSION SOURCE ARGUMENT...` whenever SOURCE, a file or a program, has changed, and installs
 # the pages that it writes.
-function(add_manual name source generator)
+function(viaduct_add_manual name source generator)
     set(folder ${PROJECT_BINARY_DIR}/man/${name})
     add_custom_command(OUTPUT ${folder}.stamp
         COMMAND ${CMAKE_COMMAND} -E rm -rf ${folder}

@@ -1,4 +1,3 @@
-include(GNUInstallDirs)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS *.c)

@@ -1,5 +1,5 @@
-pkg_check_modules(LIBFABRIC IMPORTED_TARGET GLOBAL libfabric>=1.17)
-if(NOT LIBFABRIC_FOUND)
+pkg_check_modules(VIADUCT_LIBFABRIC IMPORTED_TARGET GLOBAL libfabric>=1.17)
+if(NOT VIADUCT_LIBFABRIC_FOUND)
     message(NOTICE "libfabric 1.17 or later is not installed, so the provider is not built")
     return()
 endif()
@@ -10,7 +10,7 @@ target_compile_definitions(viaduct-fi PRIVATE HASH_NONFATAL_OOM=1
                            VF_VERSION_MAJOR=${PROJECT_VERSION_MAJOR} VF_VERSION_MINOR=${PROJECT_VERSION_MINOR})
 # libfabric fixes every signature, and most calls have a descriptor or flags that mean nothing here.
 target_compile_options(viaduct-fi PRIVATE -Wno-unused-parameter -fno-plt)
-target_link_libraries(viaduct-fi PRIVATE viaduct PkgConfig::LIBFABRIC Threads::Threads)
+target_link_libraries(viaduct-fi PRIVATE viaduct PkgConfig::VIADUCT_LIBFABRIC Threads::Threads)
 # libfabric unloads providers at exit, when the progress thread of an endpoint left open may still run.
 target_link_options(viaduct-fi PRIVATE LINKER:-z,nodelete)
 set_target_properties(viaduct-fi PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/libfabric

@@ -4,7 +4,7 @@ target_include_directories(vipl PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(vipl PRIVATE HASH_NONFATAL_OOM=1)
 target_compile_options(vipl PRIVATE -fno-semantic-interposition -fno-plt -ftls-model=initial-exec)
 target_link_libraries(vipl PRIVATE viaduct Threads::Threads)
-publish_library(vipl HEADERS vipl.h DESCRIPTION "The Virtual Interface Architecture API, on Viaduct")
+viaduct_publish_library(vipl HEADERS vipl.h DESCRIPTION "The Virtual Interface Architecture API, on Viaduct")
 
 # Programs written for cLAN link with -lgnivipl.
 file(CREATE_LINK libvipl.so ${CMAKE_CURRENT_BINARY_DIR}/libgnivipl.so SYMBOLIC)

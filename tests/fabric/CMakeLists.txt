@@ -4,7 +4,7 @@ endif()
 
 add_library(fabric_node STATIC node.c)
 target_compile_definitions(fabric_node PRIVATE PROVIDER_DIR="$<TARGET_FILE_DIR:viaduct-fi>")
-target_link_libraries(fabric_node PUBLIC test_support PkgConfig::LIBFABRIC)
+target_link_libraries(fabric_node PUBLIC test_support PkgConfig::VIADUCT_LIBFABRIC)
 add_dependencies(fabric_node viaduct-fi)
 
 foreach(name hints names messages memory faults patience hosts waiting)

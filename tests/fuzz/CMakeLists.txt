@@ -17,7 +17,7 @@ foreach(source IN LISTS sources)
     else()
         add_library(fuzz_${name} OBJECT ${source})
     endif()
-    target_link_libraries(fuzz_${name} PRIVATE engine)
+    target_link_libraries(fuzz_${name} PRIVATE viaduct_engine)
 endforeach()
 
 set(cli ${PROJECT_SOURCE_DIR}/src/cli)
@@ -30,7 +30,7 @@ target_sources(fuzz_smbd_bridge PRIVATE ../../src/cli/smbd/smb2.c ../../src/cli/
 
 if(TARGET viaduct-fi)
     target_sources(fuzz_fabric_name PRIVATE ${PROJECT_SOURCE_DIR}/src/fabric/name.c)
-    target_include_directories(fuzz_fabric_name PRIVATE ${LIBFABRIC_INCLUDE_DIRS})
+    target_include_directories(fuzz_fabric_name PRIVATE ${VIADUCT_LIBFABRIC_INCLUDE_DIRS})
 else()
     set_target_properties(fuzz_fabric_name PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()

@@ -1,5 +1,5 @@
 add_library(iwarp_rig OBJECT rig.c raw.c)
-target_link_libraries(iwarp_rig PUBLIC engine test_support)
+target_link_libraries(iwarp_rig PUBLIC viaduct_engine test_support)
 
 foreach(name codecs setup receive transmit pair liveness capture)
     add_cmocka_test(iwarp_${name} INTERNAL SOURCES test_${name}.c LIBRARIES iwarp_rig)
@@ -7,4 +7,4 @@ endforeach()
 
 # For tests/interop.
 add_executable(iwarp_rping rping.c)
-target_link_libraries(iwarp_rping PRIVATE iwarp_rig engine)
+target_link_libraries(iwarp_rping PRIVATE iwarp_rig viaduct_engine)

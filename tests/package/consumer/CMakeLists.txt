@@ -2,6 +2,8 @@
 cmake_minimum_required(VERSION 3.25)
 project(Consumer LANGUAGES C)
 
+add_custom_target(engine) # a name that Viaduct must leave to us
+
 if(VIADUCT_URL)
     include(FetchContent)
     FetchContent_Declare(Viaduct GIT_REPOSITORY ${VIADUCT_URL} GIT_TAG main)
