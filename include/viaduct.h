@@ -203,7 +203,10 @@ int vd_worker_create(const struct vd_worker_opts *opts, struct vd_worker **out);
  */
 void vd_worker_destroy(struct vd_worker *worker);
 
-/** Return the cause, in words, of the last vd_listen(), vd_connect(), vd_list() or vd_await() that failed. */
+/**
+ * Return the cause, in words, of the last failure of a call that points here. Those are vd_listen(), vd_connect(),
+ * vd_connect_addrs(), vd_list(), vd_await(), vd_smbd_connect(), vd_smbd_listen() and vd_smbd_register().
+ */
 const char *vd_worker_error(struct vd_worker *worker);
 
 /** Make progress and move up to @max completions to @out. With @max 0 it only makes progress. Return: their number. */
@@ -217,11 +220,13 @@ int vd_poll(struct vd_worker *worker, struct vd_completion *out, int max);
 int vd_wait(struct vd_worker *worker, struct vd_completion *out, int max, int timeout_ms);
 
 /**
- * For programs that do one thing at a time: block until the next completion of kind @op, and copy it to @out unless
- * that is NULL. Completions of other kinds that come before it are dropped. @timeout_ms may be VD_FOREVER.
- * Return: that completion's status, or -ETIMEDOUT. vd_worker_error() says more.
+ * For programs that do one thing at a time: block until the next completion of kind @op, an enum vd_op or vd_smbd_op,
+ * and copy it to @out. Completions of other kinds that come before it are dropped, and so is this one if @out is NULL.
+ * A request that is dropped is rejected, and a mapping is unmapped. @timeout_ms may be VD_FOREVER.
+ * Return: that completion's status; -EAGAIN after the time-out; -EINTR after vd_worker_wake() or a signal handler, as
+ * for vd_wait(). No completion has those two, and they leave operations under way. vd_worker_error() says more.
  */
-int vd_await(struct vd_worker *worker, enum vd_op op, struct vd_completion *out, int timeout_ms);
+int vd_await(struct vd_worker *worker, unsigned op, struct vd_completion *out, int timeout_ms);
 
 /** Make the current or next vd_wait() return, and the worker's descriptor readable. Safe in any thread or handler. */
 void vd_worker_wake(struct vd_worker *worker);

@@ -246,18 +246,75 @@ static void vd_await_returns_the_status_of_its_kind_and_drops_others(struct side
     assert_string_equal(vd_worker_error(s->worker), vd_strerror(-EMSGSIZE));
 }
 
-static void vd_await_times_out_and_says_so(struct side *s)
+static void vd_await_tells_its_own_time_out_from_an_operations(struct side *s)
 {
     struct vd_completion done = {.context = s};
     meet(s, NULL);
-    assert_status(vd_await(s->worker, VD_OP_RECV, &done, 0), -ETIMEDOUT);
-    post_send(s, NULL, 0, 0); /* neither another kind nor a wake ends it early */
-    vd_worker_wake(s->worker);
+    assert_status(vd_await(s->worker, VD_OP_RECV, &done, 0), -EAGAIN);
+    post_send(s, NULL, 0, 0); /* another kind does not end it early */
     const int64_t begin = clock_ns();
-    assert_status(vd_await(s->worker, VD_OP_RECV, &done, 40), -ETIMEDOUT);
+    assert_status(vd_await(s->worker, VD_OP_RECV, &done, 40), -EAGAIN);
     assert_in_range((clock_ns() - begin) / 1000000, 40, 5000);
     assert_ptr_equal(done.context, s);
-    assert_string_equal(vd_worker_error(s->worker), vd_strerror(-ETIMEDOUT));
+    assert_non_null(strstr(vd_worker_error(s->worker), "in time"));
+}
+
+static void vd_await_ends_for_a_wake_or_a_signal(struct side *s)
+{
+    const struct timeval soon = {0, 10000};
+    meet(s, NULL);
+    post_send(s, NULL, 0, 0); /* dropping another kind does not lose the wake */
+    vd_worker_wake(s->worker);
+    assert_status(vd_await(s->worker, VD_OP_RECV, NULL, patience_ms()), -EINTR);
+
+    assert_sys(sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_alarm, .sa_flags = SA_RESTART}, NULL));
+    assert_sys(setitimer(ITIMER_REAL, &(struct itimerval){soon, soon}, NULL));
+    assert_status(vd_await(s->worker, VD_OP_RECV, NULL, patience_ms()), -EINTR);
+    assert_sys(setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL));
+}
+
+static void vd_await_rejects_a_request_that_it_drops(struct side *s)
+{
+    meet(s, NULL);
+    side_barrier(s);
+    if (is_server) {
+        peer_barrier(&s->peer); /* makes no progress, so the requests are left to vd_await() */
+        assert_status(vd_await(s->worker, VD_OP_REQUEST, NULL, patience_ms()), 0);
+        post_recv(s, NULL, 0, 0);
+        assert_status(vd_await(s->worker, VD_OP_RECV, NULL, patience_ms()), 0);
+        return;
+    }
+    const struct vd_conn_opts opts = conn_opts(NULL);
+    peer_barrier(&s->peer);
+    for (int i = 0; i < 2; i++) {
+        struct vd_conn *unwanted;
+        assert_status(vd_connect(s->worker, s->address, &opts, &unwanted), 0);
+        side_expect(s, VD_OP_CONNECT, -EPERM);
+        side_close(s, unwanted);
+    }
+    post_send(s, NULL, 0, 0);
+}
+
+static void vd_await_unmaps_a_mapping_that_it_drops(struct side *s)
+{
+    void *block = NULL;
+    if (is_server)
+        assert_status(vd_alloc(LARGE, &block), 0);
+    meet(s, NULL);
+    const struct region region = share_memory(s, block, LARGE, VD_REMOTE_READ, NULL);
+    int mappings = 0;
+    for (int i = 0; i < 3 && !is_server; i++) {
+        side_post(s, vd_map(s->conn, LARGE - 1, region.addr + 1, region.key, NULL));
+        side_post(s, vd_flush(s->conn, NULL));
+        assert_status(vd_await(s->worker, VD_OP_FLUSH, NULL, patience_ms()), 0);
+        if (i == 0) /* the connection keeps one of its own */
+            mappings = count_mappings("memfd:");
+        assert_int_equal(count_mappings("memfd:"), mappings);
+    }
+    side_barrier(s);
+    if (is_server)
+        unshare_region(&region);
+    vd_free(block);
 }
 
 static void vd_await_gives_the_cause_of_a_failed_connect(struct side *s)
@@ -294,7 +351,10 @@ const struct test_case waiting_cases[] = {
     CASE(a_connection_that_was_idle_is_still_heard),
     CASE(an_armed_descriptor_outlasts_another_threads_poll),
     CASE(vd_await_returns_the_status_of_its_kind_and_drops_others),
-    CASE(vd_await_times_out_and_says_so),
+    CASE(vd_await_tells_its_own_time_out_from_an_operations),
+    CASE(vd_await_ends_for_a_wake_or_a_signal),
+    CASE(vd_await_rejects_a_request_that_it_drops),
+    CASE(vd_await_unmaps_a_mapping_that_it_drops),
     CASE(vd_await_gives_the_cause_of_a_failed_connect),
     {0},
 };

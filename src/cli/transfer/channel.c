@@ -164,8 +164,8 @@ int channel_close(struct channel *channel)
         vd_abort(channel->conn);
     else
         vd_close(channel->conn);
-    for (struct vd_completion done = {0}; done.op != VD_OP_CLOSE;)
-        vd_wait(channel->worker, &done, 1, VD_FOREVER);
+    while (vd_await(channel->worker, VD_OP_CLOSE, NULL, VD_FOREVER) == -EINTR) /* the buffers are in use until then */
+        continue;
     free(channel->buffers);
     return failed ? CLI_FAILED : CLI_OK;
 }
