@@ -424,8 +424,8 @@ void *vd_conn_context(const struct vd_conn *conn);
 /** Return the name that selects messages from @conn in a receive. */
 uint64_t vd_conn_source(const struct vd_conn *conn);
 
-/** Change which regions the peer of @conn can reach. */
-void vd_conn_protect(struct vd_conn *conn, const struct vd_protection *protection);
+/** Change which regions the peer of @conn can reach. Return: 0; -EINVAL for an unknown right or `reserved`. */
+int vd_conn_protect(struct vd_conn *conn, const struct vd_protection *protection);
 
 /* ---- Messages ---- */
 

@@ -9,6 +9,8 @@
 /* Set in the key of a link's window and clear in the key of a region, so the two never collide. */
 #define VD_KEY_WINDOW 0x80000000U
 
+#define VD_ALL_RIGHTS (VD_REMOTE_READ | VD_REMOTE_WRITE | VD_REMOTE_ATOMIC)
+
 /*
  * Checks a peer's access to a region and sets *@out to the memory. On success no region can be deregistered until
  * vd_region_release(): copy, or make one non-blocking system call, and call nothing else in between.

@@ -13,7 +13,6 @@
 #include <uthash.h>
 
 #define REGIONS_MAX (1U << 24)
-#define ALL_RIGHTS (VD_REMOTE_READ | VD_REMOTE_WRITE | VD_REMOTE_ATOMIC)
 
 struct vd_mr {
     uint32_t key;
@@ -73,7 +72,8 @@ int vd_mr_register(void *buf, size_t len, unsigned rights, const struct vd_mr_op
     int status = vd_opts_copy(&ours, sizeof(ours), opts);
     if (status != 0)
         return status;
-    if ((!buf && len > 0) || len > UINTPTR_MAX - (uintptr_t)buf || rights & ~ALL_RIGHTS || ours.flags & ~VD_MR_OFFSETS)
+    if ((!buf && len > 0) || len > UINTPTR_MAX - (uintptr_t)buf || rights & ~VD_ALL_RIGHTS ||
+        ours.flags & ~VD_MR_OFFSETS)
         return -EINVAL;
     struct vd_mr *mr = sodium_init() < 0 ? NULL : malloc(sizeof(*mr));
     if (!mr)
@@ -107,7 +107,7 @@ static void revoke_users(struct vd_mr *mr)
 
 int vd_mr_modify(struct vd_mr *mr, unsigned rights, uint64_t domain)
 {
-    if (rights & ~ALL_RIGHTS)
+    if (rights & ~VD_ALL_RIGHTS)
         return -EINVAL;
     pthread_rwlock_wrlock(&lock);
     if (mr->rights & ~rights || mr->domain != domain)

@@ -1,13 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* A connection from its making until it is open, and what users can ask of it. */
+#include "base/memory.h"
 #include "vi/incoming.h"
 #include "vi/outgoing.h"
 
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
-
-#define ALL_RIGHTS (VD_REMOTE_READ | VD_REMOTE_WRITE | VD_REMOTE_ATOMIC)
 
 static void run_task(struct vd_task *task)
 {
@@ -52,9 +51,14 @@ static void hand_to_user(struct vd_conn *conn)
         vd_list_append(&conn->engine->conns, &conn->node);
 }
 
+static bool protection_valid(const struct vd_protection *protection)
+{
+    return !(protection->deny & ~VD_ALL_RIGHTS) && protection->reserved == 0;
+}
+
 int vd_conn_configure(struct vd_conn *conn, const struct vd_conn_opts *opts)
 {
-    if (opts->reliability > VD_UNRELIABLE || opts->protection.deny & ~ALL_RIGHTS || opts->protection.reserved != 0)
+    if (opts->reliability > VD_UNRELIABLE || !protection_valid(&opts->protection))
         return -EINVAL;
     const int status = vd_source_join(conn, opts->source);
     if (status != 0)
@@ -171,9 +175,12 @@ uint64_t vd_conn_source(const struct vd_conn *conn)
     return conn->source;
 }
 
-void vd_conn_protect(struct vd_conn *conn, const struct vd_protection *protection)
+int vd_conn_protect(struct vd_conn *conn, const struct vd_protection *protection)
 {
+    if (!protection_valid(protection))
+        return -EINVAL;
     vd_worker_enter(conn->worker);
     conn->protection = *protection;
     vd_worker_leave(conn->worker);
+    return 0;
 }

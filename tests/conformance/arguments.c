@@ -133,6 +133,18 @@ static void bad_memory_is_refused(struct side *s)
     vd_free(NULL);
 }
 
+static void a_bad_protection_changes_nothing(struct side *s)
+{
+    meet(s, NULL);
+    assert_status(vd_conn_protect(s->conn, &(struct vd_protection){.deny = ALL_RIGHTS | UNKNOWN_FLAG}), -EINVAL);
+    assert_status(vd_conn_protect(s->conn, &(struct vd_protection){.deny = ALL_RIGHTS, .reserved = 1}), -EINVAL);
+    const struct region region = share(s, 8, VD_REMOTE_READ);
+    if (!is_server) {
+        post_get(s, buffer(8), 8, &region, 0, 0);
+        side_expect(s, VD_OP_GET, 0);
+    }
+}
+
 static void options_may_be_older_or_newer_than_the_library(struct side *s)
 {
     struct {
@@ -186,6 +198,7 @@ const struct test_case argument_cases[] = {
     CASE(a_misaligned_atomic_changes_nothing),
     CASE(a_bad_receive_leaves_a_claim_standing),
     CASE(bad_memory_is_refused),
+    CASE(a_bad_protection_changes_nothing),
     CASE(options_may_be_older_or_newer_than_the_library),
     CASE(a_bad_setting_is_named),
     CASE(every_status_has_its_own_sentence),

@@ -245,9 +245,9 @@ static void spoil(struct side *s, const struct region *region, enum flaw flaw, u
     if (flaw == DOMAIN_CHANGED)
         assert_status(vd_mr_modify(region->mr, ALL_RIGHTS, 0x45), 0);
     if (flaw == RIGHT_DENIED)
-        vd_conn_protect(s->conn, &(struct vd_protection){0x35, .deny = right});
+        assert_status(vd_conn_protect(s->conn, &(struct vd_protection){0x35, .deny = right}), 0);
     if (flaw == OTHER_DOMAIN)
-        vd_conn_protect(s->conn, &(struct vd_protection){0x30, .ignore = 0x04});
+        assert_status(vd_conn_protect(s->conn, &(struct vd_protection){0x30, .ignore = 0x04}), 0);
     if (flaw == DEREGISTERED)
         unshare_region(region);
 }
