@@ -277,12 +277,15 @@ int vd_listen(struct vd_worker *worker, const char *address, const struct vd_lis
 /** Write the packed address that @listener is bound to. Return: 0; -ERANGE. */
 int vd_listener_addr(struct vd_listener *listener, void *addr, size_t *size);
 
+#define VD_ENTRY_ONCE (1U << 0) /* the first client uses the entry up */
+
 /**
- * Wait for clients that ask for @discriminator. Their VD_OP_REQUEST carries @context. With @once, the first of them
- * uses the entry up. Of equal entries the oldest matches first.
- * Return: 0; -EINVAL if @len is over VD_DISCRIMINATOR_MAX; -ENOSPC with 65,536 entries; -EMFILE; -ENOMEM.
+ * Wait for clients that ask for @discriminator. Their VD_OP_REQUEST carries @context. @flags may have VD_ENTRY_ONCE.
+ * Of equal entries the oldest matches first.
+ * Return: 0; -EINVAL for other flags, or if @len is over VD_DISCRIMINATOR_MAX; -ENOSPC with 65,536 entries; -EMFILE;
+ * -ENOMEM.
  */
-int vd_listener_add(struct vd_listener *listener, const void *discriminator, size_t len, int once, void *context);
+int vd_listener_add(struct vd_listener *listener, const void *discriminator, size_t len, unsigned flags, void *context);
 
 /** Remove the entry added with @context. Return: 0; -ENOENT if there is none, as when a request has used it up. */
 int vd_listener_remove(struct vd_listener *listener, void *context);

@@ -279,7 +279,7 @@ VIP_RETURN VipConnectWait(VIP_NIC_HANDLE NicHandle, VIP_NET_ADDRESS *LocalAddr, 
         return nic_leave(nic, VIP_INVALID_PARAMETER);
     struct connect_wait wait = {.number = ++nic->connect_wait_count};
     if (!nic_listen(nic) || vd_listener_add(nic->listener, address_bytes(LocalAddr) + HOST_LEN,
-                                            LocalAddr->DiscriminatorLen, true, (void *)wait.number) != 0)
+                                            LocalAddr->DiscriminatorLen, VD_ENTRY_ONCE, (void *)wait.number) != 0)
         return nic_leave(nic, VIP_ERROR_RESOURCE);
     LIST_INSERT_HEAD(&nic->connect_waits, &wait, link);
     const VIP_RETURN result = await_request(nic, &wait, Timeout);

@@ -81,7 +81,9 @@ static void serve(struct peer *parent, void *arg)
     if (vd_listen(side.worker, server->address, &server->listen, &side.listener) != 0)
         fail_because("cannot listen on %s: %s", server->address, vd_worker_error(side.worker));
     if (server->name)
-        assert_status(vd_listener_add(side.listener, server->name, strlen(server->name), server->once, NULL), 0);
+        assert_status(
+            vd_listener_add(side.listener, server->name, strlen(server->name), server->once ? VD_ENTRY_ONCE : 0, NULL),
+            0);
     listener_text(side.listener, "", server->bound);
     peer_tell(parent, server->bound, sizeof(server->bound));
 

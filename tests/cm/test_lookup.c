@@ -67,8 +67,9 @@ static void a_request_takes_the_oldest_equal_entry(struct side *side, const char
     assert_status(vd_listen(side->worker, address, &opts, &side->listener), 0);
     listener_text(side->listener, address, side->address);
     assert_status(vd_listener_add(side->listener, side->address, VD_DISCRIMINATOR_MAX + 1, 0, NULL), -EINVAL);
+    assert_status(vd_listener_add(side->listener, "a\0c", 3, VD_ENTRY_ONCE << 1, NULL), -EINVAL);
     for (int i = 0; i < 3; i++)
-        assert_status(vd_listener_add(side->listener, "a\0b", 3, i < 2, &contexts[i]), 0);
+        assert_status(vd_listener_add(side->listener, "a\0b", 3, i < 2 ? VD_ENTRY_ONCE : 0, &contexts[i]), 0);
 
     assert_null(matched_by(side, "a\0c", 3));
     assert_null(matched_by(side, "a\0b", 4));
@@ -78,7 +79,7 @@ static void a_request_takes_the_oldest_equal_entry(struct side *side, const char
     assert_status(vd_listener_remove(side->listener, &contexts[0]), -ENOENT);
     assert_status(vd_listener_remove(side->listener, &contexts[2]), 0);
     assert_null(matched_by(side, "a\0b", 3));
-    assert_status(vd_listener_add(side->listener, NULL, 0, 1, &contexts[3]), 0);
+    assert_status(vd_listener_add(side->listener, NULL, 0, VD_ENTRY_ONCE, &contexts[3]), 0);
     assert_ptr_equal(matched_by(side, NULL, 0), &contexts[3]);
 }
 

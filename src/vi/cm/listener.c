@@ -198,17 +198,17 @@ int vd_listener_addr(struct vd_listener *listener, void *addr, size_t *size)
     return vd_addr_deliver(packed, vd_addr_pack(&bound, packed), addr, size);
 }
 
-int vd_listener_add(struct vd_listener *listener, const void *discriminator, size_t len, int once, void *context)
+int vd_listener_add(struct vd_listener *listener, const void *discriminator, size_t len, unsigned flags, void *context)
 {
     struct vd_item item = {.kind = VD_ITEM_NAME};
-    if (!vd_name_set(&item.name, discriminator, len))
+    if (flags & ~VD_ENTRY_ONCE || !vd_name_set(&item.name, discriminator, len))
         return -EINVAL;
 
     vd_worker_enter(listener->cm->worker);
     struct vd_entry *entry;
     const int status = vd_entry_add(listener, &item, context, &entry);
     if (status == 0)
-        entry->once = once != 0;
+        entry->once = flags & VD_ENTRY_ONCE;
     vd_worker_leave(listener->cm->worker);
     return status;
 }
