@@ -277,6 +277,9 @@ int vd_listen(struct vd_worker *worker, const char *address, const struct vd_lis
 /** Write the packed address that @listener is bound to. Return: 0; -ERANGE. */
 int vd_listener_addr(struct vd_listener *listener, void *addr, size_t *size);
 
+/** Write the address that @listener is bound to as text for vd_connect(), with the port picked. Return: 0; -ERANGE. */
+int vd_listener_addr_text(struct vd_listener *listener, char *text, size_t *size);
+
 #define VD_ENTRY_ONCE (1U << 0) /* the first client uses the entry up */
 
 /**

@@ -100,14 +100,6 @@ struct cli_address cli_address_text(const void *packed)
     return out;
 }
 
-struct cli_address cli_listener_text(struct vd_listener *listener)
-{
-    uint8_t packed[VD_ADDR_MAX];
-    size_t size = sizeof(packed);
-
-    return cli_address_text(vd_listener_addr(listener, packed, &size) == 0 ? packed : NULL);
-}
-
 /* Returns @address with the prefix that --link asks for, using @buffer if it must. */
 static const char *with_link(const struct cli_net *net, const char *address, char buffer[ADDRESS_MAX])
 {

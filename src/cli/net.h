@@ -42,7 +42,6 @@ struct cli_address {
 };
 
 struct cli_address cli_address_text(const void *packed);
-struct cli_address cli_listener_text(struct vd_listener *listener);
 bool cli_beyond_loopback(const void *packed);
 
 int cli_listen(struct cli_net *net, const char *address, struct vd_listener **out);

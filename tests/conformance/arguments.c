@@ -145,6 +145,20 @@ static void a_bad_protection_changes_nothing(struct side *s)
     }
 }
 
+static void a_listeners_text_needs_room_for_its_nul(struct side *s)
+{
+    char text[VD_ADDR_TEXT_MAX] = "";
+    size_t needed = 0;
+    start(s, NULL);
+    if (!is_server)
+        return;
+    assert_status(vd_listener_addr_text(s->listener, text, &needed), -ERANGE);
+    assert_status(vd_listener_addr_text(s->listener, text, &(size_t){needed - 1}), -ERANGE);
+    assert_string_equal(text, "");
+    assert_status(vd_listener_addr_text(s->listener, text, &needed), 0);
+    assert_int_equal(strlen(text) + 1, needed);
+}
+
 static void options_may_be_older_or_newer_than_the_library(struct side *s)
 {
     struct {
@@ -199,6 +213,7 @@ const struct test_case argument_cases[] = {
     CASE(a_bad_receive_leaves_a_claim_standing),
     CASE(bad_memory_is_refused),
     CASE(a_bad_protection_changes_nothing),
+    CASE(a_listeners_text_needs_room_for_its_nul),
     CASE(options_may_be_older_or_newer_than_the_library),
     CASE(a_bad_setting_is_named),
     CASE(every_status_has_its_own_sentence),

@@ -22,10 +22,8 @@ struct vd_completion await_completion(struct vd_worker *worker)
 
 void listener_text(struct vd_listener *listener, const char *listened, char text[VD_ADDR_TEXT_MAX])
 {
-    uint8_t addr[VD_ADDR_MAX];
     char plain[VD_ADDR_TEXT_MAX];
-    assert_status(vd_listener_addr(listener, addr, &(size_t){sizeof(addr)}), 0);
-    assert_status(vd_addr_format(addr, plain, &(size_t){sizeof(plain)}), 0);
+    assert_status(vd_listener_addr_text(listener, plain, &(size_t){sizeof(plain)}), 0);
     const char *scheme_end = strstr(plain, "://") ? NULL : strstr(listened, "://");
     const int scheme_len = scheme_end ? (int)(scheme_end + 3 - listened) : 0;
     assert_that(snprintf(text, VD_ADDR_TEXT_MAX, "%.*s%s", scheme_len, listened, plain) < VD_ADDR_TEXT_MAX);

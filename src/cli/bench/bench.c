@@ -176,12 +176,13 @@ static int run_client(struct bench *bench, bool both_links)
 static int run_peer(struct bench *bench, pid_t parent, int address_pipe)
 {
     struct vd_listener *listener;
+    struct cli_address address = {""};
 
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != parent || pin(bench->cpus[1]) != CLI_OK || cli_net_open(&bench->net) != CLI_OK ||
         cli_listen(&bench->net, "127.0.0.1:0", &listener) != CLI_OK)
         return CLI_FAILED;
-    const struct cli_address address = cli_listener_text(listener);
+    vd_listener_addr_text(listener, address.text, &(size_t){sizeof(address.text)});
     if (write(address_pipe, &address, sizeof(address)) != sizeof(address))
         return cli_fail("cannot pass the peer's address on: %s", strerror(errno));
     bench_serve(&bench->net, UINT64_MAX, false);

@@ -198,6 +198,13 @@ int vd_listener_addr(struct vd_listener *listener, void *addr, size_t *size)
     return vd_addr_deliver(packed, vd_addr_pack(&bound, packed), addr, size);
 }
 
+int vd_listener_addr_text(struct vd_listener *listener, char *text, size_t *size)
+{
+    uint8_t packed[VD_ADDR_MAX];
+    const int status = vd_listener_addr(listener, packed, &(size_t){sizeof(packed)});
+    return status != 0 ? status : vd_addr_format(packed, text, size);
+}
+
 int vd_listener_add(struct vd_listener *listener, const void *discriminator, size_t len, unsigned flags, void *context)
 {
     struct vd_item item = {.kind = VD_ITEM_NAME};
