@@ -180,7 +180,7 @@ struct vd_completion {
 struct vd_worker_opts {
     uint32_t size;
     uint32_t flags;
-    uint32_t timeout_ms;     /* bounds a connect, a close, a mute peer and a cut network; default 10,000 */
+    uint32_t timeout_ms;     /* bounds a connect, a close, a mute peer and a cut network; default 10,000; below 2^31 */
     uint32_t secret_len;     /* 1 to 4,096, with `secret` */
     const void *secret;      /* admit only peers that prove they know it; it is never sent */
     const char *secret_file; /* the same from a file, less trailing white space; default $VIADUCT_SECRET_FILE */

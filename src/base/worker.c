@@ -46,7 +46,7 @@ static int read_secret(struct vd_worker *worker, const char *path)
 static int configure(struct vd_worker *worker, const struct vd_worker_opts *opts)
 {
     if (opts->flags & ~(VD_WORKER_SHARED | VD_WORKER_AUTO) || (opts->secret && opts->secret_file) ||
-        (!opts->secret && opts->secret_len > 0))
+        (!opts->secret && opts->secret_len > 0) || opts->timeout_ms > INT32_MAX)
         return -EINVAL;
     if (vd_settings_read(&worker->settings, worker->error) != 0) {
         VD_LOG(VD_LOG_ERROR, "%s", worker->error);

@@ -179,6 +179,18 @@ static void options_may_be_older_or_newer_than_the_library(struct side *s)
     free(exact);
 }
 
+static void a_workers_time_out_cannot_be_for_ever(struct side *s)
+{
+    struct vd_worker_opts opts = {.size = sizeof(opts), .timeout_ms = VD_FOREVER};
+    assert_status(vd_worker_create(&opts, &s->worker), -EINVAL);
+    opts.timeout_ms = (uint32_t)INT32_MAX + 1;
+    assert_status(vd_worker_create(&opts, &s->worker), -EINVAL);
+    opts.timeout_ms = INT32_MAX;
+    start(s, &opts);
+    meet(s, NULL);
+    assert_alive(s);
+}
+
 static void a_bad_setting_is_named(struct side *s)
 {
     static const char *const names[] = {"VIADUCT_LINK", "VIADUCT_CRC", "VIADUCT_PORTS", "VIADUCT_LOG"};
@@ -215,6 +227,7 @@ const struct test_case argument_cases[] = {
     CASE(a_bad_protection_changes_nothing),
     CASE(a_listeners_text_needs_room_for_its_nul),
     CASE(options_may_be_older_or_newer_than_the_library),
+    CASE(a_workers_time_out_cannot_be_for_ever),
     CASE(a_bad_setting_is_named),
     CASE(every_status_has_its_own_sentence),
     {0},
