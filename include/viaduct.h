@@ -136,6 +136,7 @@ enum vd_op {
 #define VD_ATOMIC32 (1U << 8) /* atomic: work on 32 bits */
 #define VD_MORE (1U << 9)     /* completion: this VD_MULTI buffer is still the library's */
 #define VD_BY_PUT (1U << 10)  /* completion: a put with VD_IMM used up this receive (VD_CONN_STRICT only) */
+/* Bits 11 to 15 are kept for completions, whose `flags` has 16. Later flags that are only posted start at bit 16. */
 
 /*
  * A completion's status is 0 or one of:
