@@ -69,7 +69,7 @@ static double be_server(struct run *run, long ms)
     must(vd_smbd_recv(run->conn, &message, VD_FOREVER), "receive");
     vd_smbd_descriptors_decode(message->data, 1, &descriptor);
     vd_smbd_message_free(message);
-    const struct vd_smbd_rdma rdma = {run->buf, run->size, &descriptor, 1, 0};
+    const struct vd_smbd_rdma rdma = {run->buf, run->size, &descriptor, 1, .offset = 0};
     measure(run, &rdma, WARM_UP_MS);
     return measure(run, &rdma, ms);
 }

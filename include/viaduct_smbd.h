@@ -261,12 +261,15 @@ struct vd_smbd_rdma {
     const struct vd_smbd_descriptor *descriptors;
     size_t descriptor_count;
     uint64_t offset;
+    uint32_t flags;    /* 0; the struct grows only by fields that a new flag selects */
+    uint32_t reserved; /* 0 */
 };
 
 /**
  * Read the peer's memory. If the time runs out first the connection is ended, so that the buffer is yours again.
  * Return: 0; -ETIMEDOUT; -EMSGSIZE over MaxReadWriteSize; -ERANGE if the descriptors end too soon or one wraps;
- * -ENOTCONN before the connection is set up; -EAGAIN with 4,096 reads and writes under way; -ENOMEM.
+ * -EINVAL unless `flags` and `reserved` are 0; -ENOTCONN before the connection is set up; -EAGAIN with 4,096 reads and
+ * writes under way; -ENOMEM.
  */
 int vd_smbd_read(struct vd_smbd_conn *conn, const struct vd_smbd_rdma *rdma, int timeout_ms);
 

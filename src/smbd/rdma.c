@@ -52,6 +52,8 @@ void vd_smbd_fail_rdmas(struct vd_smbd_conn *conn)
 
 static int prepare(struct vd_smbd_conn *conn, enum vd_link_verb verb, const struct vd_smbd_rdma *rdma, struct job **out)
 {
+    if (rdma->flags != 0 || rdma->reserved != 0)
+        return -EINVAL;
     if (conn->status != 0)
         return vd_smbd_ended(conn) ? conn->status : -ENOTCONN;
     if (rdma->len > conn->flow.max_read_write)

@@ -41,7 +41,7 @@ static void walk(const uint8_t *message, size_t len)
     if (count < 1 || count > 16)
         return;
     vd_smbd_descriptors_decode(message, count, array);
-    const struct vd_smbd_rdma rdma = {NULL, array[0].length, array + 1, count - 1, array[0].offset};
+    const struct vd_smbd_rdma rdma = {NULL, array[0].length, array + 1, count - 1, .offset = array[0].offset};
     struct vd_smbd_walk walk;
     uint64_t moved = 0;
     const long parts = vd_smbd_walk_start(&walk, &rdma);

@@ -293,7 +293,7 @@ static void walk_moves_exactly_the_bytes_asked_for(void **unused)
             for (uint32_t j = 0; j < array[i].length; j++)
                 flat[total++] = array[i].offset + j;
         }
-        const struct vd_smbd_rdma rdma = {NULL, rng_below(&rng, 24), array, count, rng_below(&rng, 24)};
+        const struct vd_smbd_rdma rdma = {NULL, rng_below(&rng, 24), array, count, .offset = rng_below(&rng, 24)};
         struct vd_smbd_walk walk;
         long parts = vd_smbd_walk_start(&walk, &rdma);
         if (rdma.offset + rdma.len > total) {
@@ -318,10 +318,11 @@ static void walk_refuses_sums_that_wrap(void **unused)
     (void)unused;
     struct vd_smbd_walk walk;
     struct vd_smbd_descriptor descriptor = {UINT64_MAX - 8, 1, 8};
-    assert_status(vd_smbd_walk_start(&walk, &(struct vd_smbd_rdma){NULL, 8, &descriptor, 1, 0}), 1);
-    assert_status(vd_smbd_walk_start(&walk, &(struct vd_smbd_rdma){NULL, 8, &descriptor, 1, UINT64_MAX - 3}), -ERANGE);
+    assert_status(vd_smbd_walk_start(&walk, &(struct vd_smbd_rdma){NULL, 8, &descriptor, 1, .offset = 0}), 1);
+    assert_status(vd_smbd_walk_start(&walk, &(struct vd_smbd_rdma){NULL, 8, &descriptor, 1, .offset = UINT64_MAX - 3}),
+                  -ERANGE);
     descriptor.offset++;
-    assert_status(vd_smbd_walk_start(&walk, &(struct vd_smbd_rdma){NULL, 8, &descriptor, 1, 0}), -ERANGE);
+    assert_status(vd_smbd_walk_start(&walk, &(struct vd_smbd_rdma){NULL, 8, &descriptor, 1, .offset = 0}), -ERANGE);
 }
 
 int main(void)

@@ -54,7 +54,7 @@ static void walk_the_array(struct end *end)
     assert_status(vd_smbd_recv(end->conn, &message, patience_ms()), 0);
     memcpy(array, message->data, sizeof(array));
     vd_smbd_message_free(message);
-    struct vd_smbd_rdma rdma = {local, MOVED, array, COUNT, TOTAL - MOVED + 1};
+    struct vd_smbd_rdma rdma = {local, MOVED, array, COUNT, .offset = TOTAL - MOVED + 1};
     assert_status(vd_smbd_read(end->conn, &rdma, patience_ms()), -ERANGE);
     rdma.offset = SKIP;
     assert_status(vd_smbd_read(end->conn, &rdma, patience_ms()), 0);
@@ -98,10 +98,16 @@ static void finish_rdma(struct end *end, void *context)
 static void try_the_limit(struct end *end)
 {
     const struct vd_smbd_descriptor descriptor = hear_descriptor(end);
-    struct vd_smbd_rdma rdma = {malloc(LIMIT + 1), LIMIT + 1, &descriptor, 1, 0};
+    struct vd_smbd_rdma rdma = {malloc(LIMIT + 1), LIMIT + 1, &descriptor, 1, .offset = 0};
     assert_status(vd_smbd_write(end->conn, &rdma, patience_ms()), -EMSGSIZE);
     assert_status(vd_smbd_start_read(end->conn, &rdma, NULL), -EMSGSIZE);
     rdma.len = LIMIT;
+    rdma.flags = 1;
+    assert_status(vd_smbd_write(end->conn, &rdma, patience_ms()), -EINVAL);
+    rdma.flags = 0;
+    rdma.reserved = 1;
+    assert_status(vd_smbd_start_read(end->conn, &rdma, NULL), -EINVAL);
+    rdma.reserved = 0;
     pattern_fill(rdma.buf, LIMIT, 3);
     assert_status(vd_smbd_start_write(end->conn, &rdma, end), 0);
     finish_rdma(end, end);
@@ -143,7 +149,7 @@ static void misuse_the_buffer(struct end *end)
 {
     uint8_t local[65] = {0};
     const struct vd_smbd_descriptor descriptor = hear_descriptor(end);
-    const struct vd_smbd_rdma rdma = {local, descriptor.length, &descriptor, 1, 0};
+    const struct vd_smbd_rdma rdma = {local, descriptor.length, &descriptor, 1, .offset = 0};
     if (misuse_by_write)
         vd_smbd_write(end->conn, &rdma, patience_ms());
     else
@@ -185,7 +191,8 @@ static void invalidate_then_reuse(struct end *end)
     assert_status(vd_smbd_sendv(end->conn, &iov, 1, descriptor.token, patience_ms()), 0);
     send_pattern(end->conn, 10, 6);
     peer_barrier(&end->peer);
-    assert_status(vd_smbd_read(end->conn, &(struct vd_smbd_rdma){bytes, 1, &descriptor, 1, 0}, patience_ms()), -EACCES);
+    assert_status(vd_smbd_read(end->conn, &(struct vd_smbd_rdma){bytes, 1, &descriptor, 1, .offset = 0}, patience_ms()),
+                  -EACCES);
 }
 
 static void fragmented_message_invalidates_once_though_it_stalls_for_credits(void **unused)
@@ -205,7 +212,8 @@ static void read_from_a_stopped_peer(struct end *end)
     uint8_t local[64];
     const struct vd_smbd_descriptor descriptor = hear_descriptor(end);
     peer_stop(&end->peer);
-    assert_status(vd_smbd_read(end->conn, &(struct vd_smbd_rdma){local, 64, &descriptor, 1, 0}, 50), -ETIMEDOUT);
+    assert_status(vd_smbd_read(end->conn, &(struct vd_smbd_rdma){local, 64, &descriptor, 1, .offset = 0}, 50),
+                  -ETIMEDOUT);
     assert_status(info_of(end->conn).status, -ETIMEDOUT);
     peer_kill(&end->peer);
 }
@@ -220,7 +228,7 @@ static void kill_with_reads_pending(struct end *end)
 {
     uint8_t local[64];
     const struct vd_smbd_descriptor descriptor = hear_descriptor(end);
-    const struct vd_smbd_rdma rdma = {local, 64, &descriptor, 1, 0};
+    const struct vd_smbd_rdma rdma = {local, 64, &descriptor, 1, .offset = 0};
     peer_stop(&end->peer);
     int started = 0;
     while (vd_smbd_start_read(end->conn, &rdma, NULL) == 0)
