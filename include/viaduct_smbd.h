@@ -13,7 +13,7 @@
  *      -EMSGSIZE     a Send was longer than the receive size
  *      -EACCES       the token, range or rights of an RDMA operation or an invalidation were wrong
  *      -ENOBUFS      in manual mode, a Send found no receive posted
- *      -ECANCELED    vd_smbd_disconnect() or vd_smbd_close()
+ *      -ECANCELED    vd_smbd_abort() or vd_smbd_close()
  *    or an error of the system. vd_smbd_query() has the cause in words.
  *  - Credits and keepalives are served only while the worker makes progress. Give it VD_WORKER_AUTO if the program
  *    may compute for seconds.
@@ -119,8 +119,8 @@ enum vd_smbd_op {
 struct vd_smbd_opts {
     uint32_t size;
     uint32_t flags;
-    void *context;      /* for completions */
-    const char *source; /* connecting: the local address, `host` or `host:port` */
+    void *context;             /* for completions */
+    const char *local_address; /* connecting: from this `host` or `host:port` */
     /* Told of each connection's set-up, keepalives and end. It must make no call on the worker. */
     void (*log)(void *arg, const char *line);
     void *log_arg;
@@ -177,7 +177,7 @@ int vd_smbd_accept(struct vd_smbd_listener *listener, void *context, int timeout
 void vd_smbd_listener_close(struct vd_smbd_listener *listener);
 
 /** End @conn at once: what has not left is lost. Messages that had arrived can still be received. */
-void vd_smbd_disconnect(struct vd_smbd_conn *conn);
+void vd_smbd_abort(struct vd_smbd_conn *conn);
 
 /**
  * Free @conn and deregister its buffers; NULL is ignored. Calls that are blocked on it return. Messages already sent

@@ -34,7 +34,7 @@ static int plan(struct vd_worker *worker, const char *address, const char *sourc
         return vd_worker_fail(worker, count, "%s", why);
     dial->source_count = source ? vd_addr_resolve(source, 0, dial->sources, ADDRS_MAX, &why) : 0;
     if (dial->source_count < 0)
-        return vd_worker_fail(worker, dial->source_count, "the source address: %s", why);
+        return vd_worker_fail(worker, dial->source_count, "the local address: %s", why);
 
     const enum vd_link_kind forced = vd_smbd_forced_link(worker, &addrs[0]);
     const uint16_t port = vd_addr_port(&addrs[0]);
@@ -64,7 +64,7 @@ static int try_way(struct vd_smbd_conn *conn, const struct vd_addr *way)
         if (dial->sources[i].any.sa_family == way->any.sa_family)
             opts.from = &dial->sources[i];
     if (dial->source_count > 0 && !opts.from)
-        return vd_worker_fail(conn->worker, -EINVAL, "the source address is of another family than the server's");
+        return vd_worker_fail(conn->worker, -EINVAL, "the local address is of another family than the server's");
     return vd_link_connect(conn->worker, way->link, way, &opts, &vd_smbd_link_handler, conn, &conn->link);
 }
 
@@ -138,7 +138,7 @@ static int start(struct vd_worker *worker, const char *address, const struct vd_
     struct vd_smbd_dial *dial = calloc(1, sizeof(*dial));
     if (!dial)
         return vd_worker_fail(worker, -ENOMEM, "out of memory");
-    const int status = plan(worker, address, opts->source, dial);
+    const int status = plan(worker, address, opts->local_address, dial);
     struct vd_smbd_conn *conn = status == 0 ? vd_smbd_conn_create(worker, opts) : NULL;
     if (!conn) {
         free(dial);

@@ -248,7 +248,7 @@ void vd_smbd_close(struct vd_smbd_conn *conn)
     vd_smbd_leave(conn, 0);
 }
 
-void vd_smbd_disconnect(struct vd_smbd_conn *conn)
+void vd_smbd_abort(struct vd_smbd_conn *conn)
 {
     vd_smbd_enter(conn);
     vd_smbd_end(conn, -ECANCELED, "disconnected at our end");

@@ -29,6 +29,8 @@ passed=$({ sed -n 's/^pass  //p' <<<"$output"; sed -n 's/^{"case": *"\(.*\)", *"
 
 expect 0 'link +tcp.*max fragmented size +1048576.*the server echoes' "$viaduct" smbd probe "$address"
 expect 0 '^\{"ok": ?true.*"credits_granted": ?255.*"smb2_dialect": ?null\}$' "$viaduct" smbd probe --json " $address"$'\r\n'
+expect 0 'the server echoes' "$viaduct" smbd probe "$address" --local-address 127.0.0.7
+expect 1 'the local address is of another family' "$viaduct" smbd probe "$address" --local-address '[::1]'
 kill "${servers[-1]}"
 wait "${servers[-1]}" || die "serve did not stop cleanly: $(cat "$log")"
 expect 1 "failed at step 'connect': .*refused" "$viaduct" smbd probe "$address"

@@ -41,7 +41,8 @@ static void connect_from(struct peer *parent, void *arg)
         struct end end = {.worker = make_worker(0)};
         end_listen(&end, rows[i][0], (struct vd_smbd_opts){.log = keep_line, .log_arg = lines});
         assert_non_null(strstr(end.address, ":5445"));
-        const struct vd_smbd_opts opts = {.size = sizeof(opts), .source = rows[i][1], .read_limit = 1, .send_depth = 4};
+        const struct vd_smbd_opts opts = {
+            .size = sizeof(opts), .local_address = rows[i][1], .read_limit = 1, .send_depth = 4};
         assert_status(vd_smbd_connect(end.worker, rows[i][0], &opts, &end.conn), 0);
         assert_int_equal(info_of(end.conn).link, VD_LINK_TCP);
         assert_ptr_equal(strstr(lines, rows[i][2]), lines);
@@ -50,7 +51,7 @@ static void connect_from(struct peer *parent, void *arg)
     }
 }
 
-static void default_port_source_address_and_log_work_on_ipv4_and_ipv6(void **unused)
+static void default_port_local_address_and_log_work_on_ipv4_and_ipv6(void **unused)
 {
     (void)unused;
     peer_run(connect_from, NULL);
@@ -162,7 +163,7 @@ static void close_conn(struct end *end)
 
 static void disconnect(struct end *end)
 {
-    vd_smbd_disconnect(end->conn);
+    vd_smbd_abort(end->conn);
 }
 
 static void kill_server(struct end *end)
@@ -239,7 +240,7 @@ static void closing_in_any_state_leaks_nothing(void **unused)
         if (round % 3 == 1)
             vd_smbd_close(end.conn);
         if (round % 3 == 2 && accepted)
-            vd_smbd_disconnect(accepted);
+            vd_smbd_abort(accepted);
         vd_worker_destroy(end.worker);
     }
     assert_int_equal(count_descriptors(), descriptors);
@@ -337,7 +338,7 @@ int main(void)
         TEST(closing_in_any_state_leaks_nothing),  TEST(silent_clients_make_way),
     };
     const struct CMUnitTest on_tcp_only[] = {
-        TEST(default_port_source_address_and_log_work_on_ipv4_and_ipv6),
+        TEST(default_port_local_address_and_log_work_on_ipv4_and_ipv6),
         TEST(request_that_arrives_with_the_connection_is_served_in_a_burst),
         TEST(read_depths_connect_in_either_byte_order),
     };

@@ -126,7 +126,7 @@ int smbd_probe(int argc, char **argv)
     const char *json = NULL;
     const struct cli_option options[] = {
         {"json", 0, NULL, "print one JSON object", &json},
-        {"source", 0, "HOST", "connect from this local address", &opts.source},
+        {"local-address", 0, "HOST", "connect from this local address", &opts.local_address},
         {"timeout", 0, "TIME", "give up on a silent server after this long (default 10s)", &net.timeout_text},
         {0},
     };

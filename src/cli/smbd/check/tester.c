@@ -78,7 +78,7 @@ struct vd_smbd_request usual_offer(void)
 void hang_up(struct tester *tester)
 {
     if (tester->now.conn)
-        vd_smbd_disconnect(tester->now.conn);
+        vd_smbd_abort(tester->now.conn);
     vd_smbd_close(tester->now.conn);
     bytes_free(&tester->now.request);
     bytes_free(&tester->now.reply);
