@@ -49,7 +49,11 @@ const char *vd_version(void);
 /** Return a constant sentence for @status, a result or a completion's status, in Viaduct's terms. Thread-safe. */
 const char *vd_strerror(int status);
 
-/** Return NULL if the VIADUCT_* environment variables are valid, or else a sentence on what is wrong. Thread-safe. */
+/**
+ * Return NULL if the VIADUCT_* environment variables are valid, or else a sentence on what is wrong. That covers the
+ * file that VIADUCT_SECRET_FILE names, which it reads unless that is a pipe or a device. The sentence is safe to print
+ * on a terminal, and lasts until this thread's next call. Thread-safe.
+ */
 const char *vd_settings_error(void);
 
 /** A link, a copy path or a device. The strings last until the callback returns. */
@@ -193,8 +197,9 @@ struct vd_worker_opts {
 /**
  * Create a worker, which owns connections, listeners, the receives posted for them and one queue of completions.
  * It cannot be used in a child after fork(); the child may create its own. Thread-safe.
- * Return: 0; -EINVAL for bad options or settings (see vd_settings_error()); -ENOKEY if the secret file is empty or too
- * long, or the error from reading it; -EMFILE; -ENOMEM.
+ * Return: 0; -EINVAL for bad options or settings, or if a set-user-ID program or its like would have to take the secret
+ * from its environment; -ENOKEY if the secret file is empty or too long, or the error from reading it; -EMFILE;
+ * -ENOMEM. If the cause is in the environment, vd_settings_error() names it.
  */
 int vd_worker_create(const struct vd_worker_opts *opts, struct vd_worker **out);
 

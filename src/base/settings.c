@@ -12,7 +12,17 @@
 #include <strings.h>
 
 #define VALUE_MAX 32
+#define PATH_QUOTED_MAX 160 /* leaves room for the cause in a message */
 #define OPTS_MAX 4096
+
+/* Copies what fits of @len bytes, so that they are safe on a terminal. */
+static void quote(const char *text, size_t len, char *out, size_t size)
+{
+    len = vd_min(len, size - 1);
+    for (size_t i = 0; i < len; i++)
+        out[i] = text[i] >= ' ' && text[i] <= '~' ? text[i] : '?';
+    out[len] = '\0';
+}
 
 /* Copies the variable without the white space around it, fit to be quoted in a message. False if that is nothing. */
 static bool read_variable(const char *name, char value[VALUE_MAX])
@@ -25,10 +35,7 @@ static bool read_variable(const char *name, char value[VALUE_MAX])
     size_t len = strlen(text);
     while (len > 0 && isspace((unsigned char)text[len - 1]))
         len--;
-    len = vd_min(len, VALUE_MAX - 1);
-    for (size_t i = 0; i < len; i++)
-        value[i] = isprint((unsigned char)text[i]) ? text[i] : '?';
-    value[len] = '\0';
+    quote(text, len, value, VALUE_MAX);
     return len > 0;
 }
 
@@ -74,7 +81,7 @@ int vd_settings_read(struct vd_settings *out, char error[VD_ERROR_MAX])
 {
     static const char *const links[] = {"auto", "shm", "tcp", "rdma"};
     static const char *const switches[] = {"off", "on", "0", "1", "no", "yes", "false", "true"};
-    const char *secret_file = secure_getenv("VIADUCT_SECRET_FILE");
+    const char *secret_file = getenv("VIADUCT_SECRET_FILE"); /* to ignore it would be to admit everyone */
     unsigned link = VD_LINK_AUTO;
     unsigned crc = 1;
     unsigned log = VD_LOG_OFF;
@@ -93,11 +100,32 @@ int vd_settings_read(struct vd_settings *out, char error[VD_ERROR_MAX])
     return 0;
 }
 
+int vd_settings_secret(const struct vd_settings *settings, uint8_t *key, char error[VD_ERROR_MAX])
+{
+    const char *path = settings->secret_file;
+    if (!path)
+        return 0;
+    if (!secure_getenv("VIADUCT_SECRET_FILE")) {
+        snprintf(error, VD_ERROR_MAX,
+                 "VIADUCT_SECRET_FILE is set, but a program that is set-user-ID, set-group-ID or has file capabilities "
+                 "cannot take a secret from its environment");
+        return -EINVAL;
+    }
+    const int status = key ? vd_secret_read(path, key) : vd_secret_check(path);
+    if (status == 0)
+        return 0;
+    char quoted[PATH_QUOTED_MAX];
+    quote(path, strlen(path), quoted, sizeof(quoted));
+    snprintf(error, VD_ERROR_MAX, "VIADUCT_SECRET_FILE is \"%s\", which cannot be used: %s", quoted,
+             status == -ENOKEY ? vd_strerror(status) : strerrordesc_np(-status));
+    return status;
+}
+
 const char *vd_settings_error(void)
 {
     static _Thread_local char error[VD_ERROR_MAX];
     struct vd_settings settings;
-    return vd_settings_read(&settings, error) == 0 ? NULL : error;
+    return vd_settings_read(&settings, error) == 0 && vd_settings_secret(&settings, NULL, error) == 0 ? NULL : error;
 }
 
 static int stated_size(const void *theirs, uint32_t *size)

@@ -3,6 +3,7 @@
 #ifndef VD_BASE_SETTINGS_H
 #define VD_BASE_SETTINGS_H
 
+#include "base/secret.h"
 #include "viaduct.h"
 
 #include <stdbool.h>
@@ -13,11 +14,17 @@ struct vd_settings {
     enum vd_link_kind link;      /* VIADUCT_LINK */
     bool crc;                    /* VIADUCT_CRC */
     uint16_t port_min, port_max; /* VIADUCT_PORTS; both 0 if the kernel picks */
-    const char *secret_file;     /* VIADUCT_SECRET_FILE, or NULL */
+    const char *secret_file;     /* VIADUCT_SECRET_FILE, or NULL. Open it only by vd_settings_secret() */
 };
 
 /* Reads the environment as it is now. Returns 0, or -EINVAL with the cause in @error. */
 int vd_settings_read(struct vd_settings *out, char error[VD_ERROR_MAX]);
+
+/*
+ * Sets @key from the secret file, if there is one; with NULL it only checks the file. Returns 0, or with the cause in
+ * @error what vd_secret_read() does, or -EINVAL in a program that has more privileges than whoever set its environment.
+ */
+int vd_settings_secret(const struct vd_settings *settings, uint8_t *key, char error[VD_ERROR_MAX]);
 
 /* Copies a caller's options, which may be NULL, older or newer, into our own @size. Returns 0, -EINVAL or -E2BIG. */
 int vd_opts_copy(void *ours, size_t size, const void *theirs);

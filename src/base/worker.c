@@ -12,34 +12,17 @@
 #include <string.h>
 
 #define DEFAULT_TIMEOUT_MS 10000
-#define SECRET_MAX 4096
 
-static int set_secret(struct vd_worker *worker, const void *secret, size_t len)
+static int set_secret(struct vd_worker *worker, const struct vd_worker_opts *opts)
 {
-    if (len == 0 || len > SECRET_MAX)
-        return -ENOKEY;
-    crypto_generichash(worker->secret, sizeof(worker->secret), secret, len, NULL, 0);
-    worker->has_secret = true;
-    return 0;
-}
-
-static int read_secret(struct vd_worker *worker, const char *path)
-{
-    static const uint8_t byte_order_mark[] = {0xef, 0xbb, 0xbf}; /* which editors add unseen, like the line end */
-    uint8_t secret[2 * SECRET_MAX];
-    FILE *file = fopen(path, "rbe");
-    if (!file)
-        return -errno;
-    size_t len = fread(secret, 1, sizeof(secret), file);
-    int status = ferror(file) ? -errno : 0;
-    fclose(file);
-    while (len > 0 && secret[len - 1] != 0 && strchr(" \t\r\n", secret[len - 1]))
-        len--;
-    const size_t mark = sizeof(byte_order_mark);
-    const size_t start = len >= mark && memcmp(secret, byte_order_mark, mark) == 0 ? mark : 0;
-    if (status == 0)
-        status = set_secret(worker, secret + start, len - start);
-    sodium_memzero(secret, sizeof(secret));
+    worker->has_secret = opts->secret || opts->secret_file || worker->settings.secret_file;
+    if (opts->secret)
+        return vd_secret_hash(opts->secret, opts->secret_len, worker->secret);
+    if (opts->secret_file)
+        return vd_secret_read(opts->secret_file, worker->secret);
+    const int status = vd_settings_secret(&worker->settings, worker->secret, worker->error);
+    if (status != 0)
+        VD_LOG(VD_LOG_ERROR, "%s", worker->error);
     return status;
 }
 
@@ -55,10 +38,7 @@ static int configure(struct vd_worker *worker, const struct vd_worker_opts *opts
     worker->flags = opts->flags & VD_WORKER_AUTO ? opts->flags | VD_WORKER_SHARED : opts->flags;
     worker->timeout_ms = opts->timeout_ms ? opts->timeout_ms : DEFAULT_TIMEOUT_MS;
     worker->fork_count = vd_fork_count();
-    if (opts->secret)
-        return set_secret(worker, opts->secret, opts->secret_len);
-    const char *path = opts->secret_file ? opts->secret_file : worker->settings.secret_file;
-    return path ? read_secret(worker, path) : 0;
+    return set_secret(worker, opts);
 }
 
 static void free_worker(struct vd_worker *worker)

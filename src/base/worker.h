@@ -9,6 +9,7 @@
 #define VD_BASE_WORKER_H
 
 #include "base/queue.h"
+#include "base/secret.h"
 #include "base/settings.h"
 #include "base/timer.h"
 
@@ -16,7 +17,6 @@
 #include <stdatomic.h>
 #include <sys/epoll.h>
 
-#define VD_SECRET_LEN 32
 #define VD_EPOLL_BATCH 64
 
 /* A descriptor in the worker's level-triggered epoll set. Zero it and set `ready`. */

@@ -49,37 +49,25 @@ void cli_net_check(struct cli_net *net)
         cli_bad_usage("--timeout must be at least 1ms");
 }
 
-static const char *secret_file(const struct cli_net *net)
-{
-    const char *from_environment = getenv("VIADUCT_SECRET_FILE");
-
-    if (net->secret)
-        return NULL;
-    if (net->secret_file)
-        return net->secret_file;
-    return from_environment && *from_environment ? from_environment : NULL;
-}
-
 int cli_net_open(struct cli_net *net)
 {
     cli_net_check(net);
     if (net->secret_file && !*net->secret_file)
         cli_bad_usage("--secret-file needs the name of a file");
-    if (vd_settings_error())
-        return cli_fail("%s", vd_settings_error());
 
     const struct vd_worker_opts opts = {.size = sizeof(opts),
                                         .timeout_ms = net->timeout_ms,
                                         .secret = net->secret,
                                         .secret_len = net->secret_len,
-                                        .secret_file = secret_file(net)};
+                                        .secret_file = net->secret ? NULL : net->secret_file};
     const int status = vd_worker_create(&opts, &net->worker);
     if (status == 0)
         return CLI_OK;
-    if (!opts.secret_file || status == -EMFILE || status == -ENOMEM)
-        return cli_fail("cannot start: %s", vd_strerror(status));
-    return cli_fail("cannot use the secret file '%s': %s", opts.secret_file,
-                    status == -ENOKEY ? "it must hold 1 to 4096 bytes" : strerror(-status));
+    if (opts.secret_file && status != -EINVAL && status != -EMFILE && status != -ENOMEM)
+        return cli_fail("cannot use the secret file '%s': %s", opts.secret_file,
+                        status == -ENOKEY ? "it must hold 1 to 4096 bytes" : strerror(-status));
+    const char *setting = vd_settings_error();
+    return setting ? cli_fail("%s", setting) : cli_fail("cannot start: %s", vd_strerror(status));
 }
 
 void cli_net_close(struct cli_net *net)
@@ -147,6 +135,13 @@ bool cli_beyond_loopback(const void *packed)
     return addr.any.sa_family == AF_INET6 && !IN6_IS_ADDR_LOOPBACK(&addr.v6.sin6_addr);
 }
 
+static bool has_secret(const struct cli_net *net)
+{
+    const char *from_environment = secure_getenv("VIADUCT_SECRET_FILE");
+
+    return net->secret || net->secret_file || (from_environment && *from_environment);
+}
+
 void cli_announce(const struct cli_net *net, struct vd_listener *listener)
 {
     uint8_t packed[VD_ADDR_MAX] = {0};
@@ -154,7 +149,7 @@ void cli_announce(const struct cli_net *net, struct vd_listener *listener)
     const struct cli_address address = cli_address_text(packed);
     const bool only_shm = strncmp(address.text, "shm:", strlen("shm:")) == 0;
 
-    if (!secret_file(net) && !only_shm && cli_beyond_loopback(packed))
+    if (!has_secret(net) && !only_shm && cli_beyond_loopback(packed))
         cli_note("warning: listening beyond loopback without a secret, so anyone who can reach this port can connect; "
                  "see --secret-file");
     cli_note("listening on %s", address.text);

@@ -30,8 +30,10 @@ static int open_worker(struct vf_ep *ep)
                                         .notify = ep->domain->automatic ? on_notify : NULL,
                                         .notify_arg = ep};
     const int rc = vd_worker_create(&opts, &ep->worker);
-    if (rc != 0)
-        FI_WARN(&vf_provider, FI_LOG_EP_CTRL, "%s\n", vd_settings_error() ? vd_settings_error() : vd_strerror(rc));
+    if (rc != 0) {
+        const char *why = vd_settings_error();
+        FI_WARN(&vf_provider, FI_LOG_EP_CTRL, "%s\n", why ? why : vd_strerror(rc));
+    }
     return rc;
 }
 

@@ -78,12 +78,19 @@ static enum rank rank_of(const struct ifaddrs *entry)
 static const char *wanted_interface(size_t *len)
 {
     static const char space[] = " \t\r\n";
-    const char *text = getenv("VIADUCT_IFACE");
+    const char *text = secure_getenv("VIADUCT_IFACE");
     text = text ? text + strspn(text, space) : "";
     *len = strlen(text);
     while (*len > 0 && strchr(space, text[*len - 1]))
         --*len;
     return text;
+}
+
+bool vf_host_interface_named(void)
+{
+    size_t len;
+    wanted_interface(&len);
+    return len > 0;
 }
 
 static void add_ranked(struct vf_name *name, const struct ifaddrs *interfaces, enum rank rank, int family)
@@ -112,10 +119,9 @@ int vf_host_fill(struct vf_name *name, int family)
     freeifaddrs(interfaces);
     if (name->count)
         return 0;
-    size_t len;
-    wanted_interface(&len);
     FI_WARN(&vf_provider, FI_LOG_CORE, "%s\n",
-            len ? "VIADUCT_IFACE must name one interface that is up and has an address of the family asked for"
+            vf_host_interface_named()
+                ? "VIADUCT_IFACE must name one interface that is up and has an address of the family asked for"
                 : "no interface is up with an address of the family asked for");
     return -FI_ENODATA;
 }
@@ -124,9 +130,7 @@ int vf_host_fill_towards(struct vf_name *name, const struct vf_name *peer)
 {
     union vf_sockaddr addr = peer->addrs[0];
     const int family = addr.any.sa_family;
-    size_t named;
-    wanted_interface(&named);
-    if (named)
+    if (vf_host_interface_named())
         return vf_host_fill(name, family);
     /* Connecting a datagram socket sends nothing, but makes the kernel look up the route. */
     const int fd = socket(family, SOCK_DGRAM | SOCK_CLOEXEC, 0);

@@ -13,6 +13,9 @@ int vf_format_family(uint32_t format);
 /* Makes a name in @format from a node (NULL for loopback) and a service. Returns 0 or -FI_ENODATA. */
 int vf_host_resolve(const char *node, const char *service, uint64_t flags, uint32_t format, struct vf_name *out);
 
+/* Whether VIADUCT_IFACE is set to more than white space. */
+bool vf_host_interface_named(void);
+
 /*
  * Replaces the addresses of @name with this host's, of @family unless it is AF_UNSPEC, the most useful first.
  * Returns 0, or -FI_ENODATA if there is none.

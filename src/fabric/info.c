@@ -230,7 +230,7 @@ static int find_names(const char *node, const char *service, uint64_t flags, con
     if (!source_given)
         return vf_host_fill(src, vf_format_family(format));
     /* Only a port was given. The default form lists every address; a sockaddr says "any". */
-    if (format == VF_FORMAT_DEFAULT || getenv("VIADUCT_IFACE"))
+    if (format == VF_FORMAT_DEFAULT || vf_host_interface_named())
         return vf_host_fill(src, vf_format_family(format));
     src->addrs[0] = (union vf_sockaddr){.in6.sin6_family = src->addrs[0].any.sa_family};
     return 0;

@@ -77,7 +77,7 @@ VIP_RETURN device_find(const char *name, uint8_t host[HOST_LEN])
     char device[64] = "";
     trim(name, device, sizeof(device));
     if (is_default_device(device)) {
-        const char *setting = getenv("VIADUCT_IFACE");
+        const char *setting = secure_getenv("VIADUCT_IFACE");
         if (interface_host(setting ? setting : "", host))
             return VIP_SUCCESS;
         log_line("VIADUCT_IFACE=%s is not a network interface with an IPv4 address", setting);

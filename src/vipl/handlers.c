@@ -21,7 +21,7 @@ static const char *const error_texts[] = {
 
 void log_line(const char *format, ...)
 {
-    const char *level = getenv("VIADUCT_LOG");
+    const char *level = secure_getenv("VIADUCT_LOG");
     char word[8];
     if (!level || sscanf(level, "%7s", word) != 1 || strcasecmp(word, "off") == 0)
         return;

@@ -3,7 +3,7 @@ set(cli ${PROJECT_SOURCE_DIR}/src/cli)
 add_executable(odd_peer odd_peer.c)
 target_link_libraries(odd_peer PRIVATE viaduct)
 
-foreach(suite IN ITEMS basics bench serve transfer compare)
+foreach(suite IN ITEMS basics settings bench serve transfer compare)
     add_test(NAME cli_${suite} COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/${suite}.sh ${PROJECT_BINARY_DIR})
     set_tests_properties(cli_${suite} PROPERTIES TIMEOUT 300)
 endforeach()

@@ -124,6 +124,19 @@ static void the_interface_must_exist_and_may_have_space_around_it(void **unused)
     assert_true(padded_met);
 }
 
+static void a_blank_interface_is_none(void **unused)
+{
+    (void)unused;
+    struct fi_info *hints = hints_for(&(struct setup){.addr_format = FI_SOCKADDR_IN}), *info;
+    setenv("VIADUCT_IFACE", " ", 1);
+    const int rc = fi_getinfo(API, NULL, "4711", FI_SOURCE, hints, &info);
+    setenv("VIADUCT_IFACE", "lo", 1);
+    assert_status(rc, 0);
+    assert_int_equal(((const struct sockaddr_in *)info->src_addr)->sin_addr.s_addr, INADDR_ANY);
+    fi_freeinfo(info);
+    fi_freeinfo(hints);
+}
+
 static void an_endpoint_is_enabled_only_once_bound(void **unused)
 {
     (void)unused;
@@ -198,6 +211,7 @@ int main(void)
         TEST(the_answer_is_cut_to_the_hints),
         TEST(a_destination_gets_the_source_that_reaches_it),
         TEST(the_interface_must_exist_and_may_have_space_around_it),
+        TEST(a_blank_interface_is_none),
         TEST(an_endpoint_is_enabled_only_once_bound),
         TEST(misuse_is_refused),
         TEST(an_event_queue_returns_what_was_written),

@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Reads and hashes a secret. */
+#include "base/secret.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sodium.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define SECRET_MAX 4096
+
+int vd_secret_hash(const void *secret, size_t len, uint8_t key[VD_SECRET_LEN])
+{
+    if (len == 0 || len > SECRET_MAX)
+        return -ENOKEY;
+    crypto_generichash(key, VD_SECRET_LEN, secret, len, NULL, 0);
+    return 0;
+}
+
+int vd_secret_read(const char *path, uint8_t key[VD_SECRET_LEN])
+{
+    static const uint8_t byte_order_mark[] = {0xef, 0xbb, 0xbf}; /* which editors add unseen, like the line end */
+    uint8_t secret[2 * SECRET_MAX];
+    FILE *file = fopen(path, "rbe");
+    if (!file)
+        return -errno;
+    size_t len = fread(secret, 1, sizeof(secret), file);
+    int status = ferror(file) ? -errno : 0;
+    fclose(file);
+    while (len > 0 && secret[len - 1] != 0 && strchr(" \t\r\n", secret[len - 1]))
+        len--;
+    const size_t mark = sizeof(byte_order_mark);
+    const size_t start = len >= mark && memcmp(secret, byte_order_mark, mark) == 0 ? mark : 0;
+    if (status == 0)
+        status = vd_secret_hash(secret + start, len - start, key);
+    sodium_memzero(secret, sizeof(secret));
+    return status;
+}
+
+int vd_secret_check(const char *path)
+{
+    struct stat file;
+    if (stat(path, &file) == 0 && !S_ISREG(file.st_mode) && !S_ISDIR(file.st_mode))
+        return faccessat(AT_FDCWD, path, R_OK, AT_EACCESS) == 0 ? 0 : -errno;
+    uint8_t key[VD_SECRET_LEN];
+    const int status = sodium_init() < 0 ? -ENOMEM : vd_secret_read(path, key);
+    sodium_memzero(key, sizeof(key));
+    return status;
+}
