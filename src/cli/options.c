@@ -11,6 +11,7 @@
 
 #define OPTIONS_MAX 32
 #define FIRST_LONG 256 /* getopt_long() returns this plus the index for a long option */
+#define LONG_HELP (FIRST_LONG + OPTIONS_MAX)
 
 static void list_commands(FILE *to, const struct cli_command *commands, const char *about)
 {
@@ -67,9 +68,29 @@ static void check_operands(const struct cli_syntax *syntax, int count, char **op
         cli_bad_usage("unexpected argument '%s'", operands[syntax->max_operands]);
 }
 
+/* getopt_long() takes abbreviations, but the next option to be added could make one in a script mean something else. */
+static void require_full_name(const struct option *longs, const char *word)
+{
+    const char *name = word + strlen("--");
+    const int len = (int)strcspn(name, "=");
+    char meant[256] = "";
+
+    for (; longs->name && len > 0; longs++) {
+        if (strncmp(longs->name, name, len) != 0)
+            continue;
+        if (longs->name[len] == '\0')
+            return;
+        const size_t used = strlen(meant);
+        snprintf(meant + used, sizeof(meant) - used, "%s--%s", used ? " or " : "", longs->name);
+    }
+    if (*meant)
+        cli_bad_usage("unknown option '--%.*s'; write %s in full", len, name, meant);
+    cli_bad_usage("unknown option '%s'", word);
+}
+
 char **cli_parse(const struct cli_syntax *syntax, int argc, char **argv)
 {
-    struct option longs[OPTIONS_MAX + 2] = {{"help", no_argument, NULL, 'h'}};
+    struct option longs[OPTIONS_MAX + 2] = {{"help", no_argument, NULL, LONG_HELP}};
     char letters[2 * OPTIONS_MAX + 3] = ":h";
     char *end = letters + strlen(letters);
     size_t count = 0;
@@ -83,16 +104,18 @@ char **cli_parse(const struct cli_syntax *syntax, int argc, char **argv)
             *end++ = ':';
     }
     for (int found; (found = getopt_long(argc, argv, letters, longs, NULL)) != -1;) {
-        if (found == 'h')
+        /* This is 0 for a long option that matches no name, or several. */
+        const int option = found == ':' || found == '?' ? optopt : found;
+        if (option == 0 || option >= FIRST_LONG)
+            require_full_name(longs, argv[optind - (optarg == argv[optind - 1] ? 2 : 1)]);
+        if (found == 'h' || found == LONG_HELP)
             print_help(syntax, count);
         if (found == ':')
             cli_bad_usage("%s needs a value", argv[optind - 1]);
         if (found == '?' && optopt >= FIRST_LONG)
-            cli_bad_usage("--%s takes no value", longs[optopt - FIRST_LONG + 1].name);
-        if (found == '?' && optopt)
-            cli_bad_usage("unknown option '-%c'", optopt);
+            cli_bad_usage("%.*s takes no value", (int)strcspn(argv[optind - 1], "="), argv[optind - 1]);
         if (found == '?')
-            cli_bad_usage("unknown or ambiguous option '%s'", argv[optind - 1]);
+            cli_bad_usage("unknown option '-%c'", optopt);
         for (size_t i = 0; i < count; i++) {
             if (found == FIRST_LONG + (int)i || found == syntax->options[i].letter)
                 *syntax->options[i].given = syntax->options[i].value ? optarg : "";

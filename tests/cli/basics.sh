@@ -17,7 +17,7 @@ test_every_command_has_help() {
         has help "^  $command "
         succeeds "$command" --help
         has run.out "^Usage: viaduct $command "
-        is_misuse "unknown or ambiguous option '--nonsense'" "$command" --nonsense
+        is_misuse "unknown option '--nonsense'" "$command" --nonsense
     done
     succeeds help ping
     has run.out '-c, --count N'
@@ -41,6 +41,18 @@ test_bad_usage_names_the_cause() {
     is_misuse 'two CPUs' bench --cpus 0
     is_misuse 'contradicts' serve --link tcp shm://127.0.0.1:0
     is_misuse 'contradicts' serve --link tcp unix:socket
+}
+
+test_a_long_option_must_be_written_in_full() {
+    is_misuse "'--time'; write --timeout in full" ping unix:nobody --time 5
+    is_misuse "'--time'; write --timeout in full" ping --time=5 unix:nobody
+    is_misuse "'--time'; write --timeout in full" ping unix:nobody --time
+    is_misuse "'--ti'; write --time or --timeout in full" bench --ti 5
+    is_misuse 'write --json in full' info --js
+    is_misuse 'write --help in full' info --he
+    is_misuse '--help takes no value' info --help=1
+    fails 'cannot connect' ping --timeout=5 unix:nobody --size 8 -qc1
+    fails 'cannot connect' send --name --ti -q unix:nobody "$root/LICENSE"
 }
 
 test_errors_name_the_cause() {
