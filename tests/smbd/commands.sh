@@ -23,8 +23,10 @@ expect 0 '38 passed, 0 failed, 4 skipped, with echoed bytes' "$viaduct" smbd che
 for pid in "${timed[@]}"; do
     wait "$pid" || die "$(cat "$scratch/results")"
 done
-passed=$({ sed -n 's/^pass  //p' <<<"$output"; sed -n 's/^{"case": *"\(.*\)", *"result": *"pass"}$/\1/p' "$scratch/results"; } |
-    sort -u | wc -l)
+passed=$({
+    sed -n 's/^pass  //p' <<<"$output"
+    sed -n 's/^{"case":"\(.*\)","result":"pass","reason":null}$/\1/p' "$scratch/results"
+} | sort -u | wc -l)
 ((passed == 42)) || die "$passed cases passed"
 
 expect 0 'link +tcp.*max fragmented size +1048576.*the server echoes' "$viaduct" smbd probe "$address"

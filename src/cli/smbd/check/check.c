@@ -51,7 +51,7 @@ static void run_case(struct run *run, const struct test_case *test)
     cli_escape(tester.reason, strlen(tester.reason), reason, sizeof(reason));
     run->counts[tester.verdict]++;
     if (run->json)
-        cli_print_json(json_pack("{ssssss*}", "case", test->name, "result", results[tester.verdict], "reason",
+        cli_print_json(json_pack("{ssssss?}", "case", test->name, "result", results[tester.verdict], "reason",
                                  *reason ? reason : NULL));
     else
         printf("%s  %s%s%s\n", labels[tester.verdict], test->name, *reason ? ": " : "", reason);
