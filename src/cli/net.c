@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #define DEFAULT_TIMEOUT_MS 10000
 #define ADDRESS_MAX 512 /* a link's prefix, the longest host name and a port */
@@ -36,6 +37,15 @@ void cli_catch_signals(struct vd_worker *worker)
     sigaction(SIGTERM, &action, NULL);
     if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN) /* nohup keeps its effect */
         sigaction(SIGHUP, &action, NULL);
+}
+
+void cli_prepare_server(void)
+{
+    struct rlimit files;
+
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    signal(SIGPIPE, SIG_IGN);
 }
 
 void cli_net_check(struct cli_net *net)

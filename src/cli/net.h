@@ -66,4 +66,7 @@ extern volatile sig_atomic_t cli_stop_signal;
 /* From now on SIGINT, SIGTERM and SIGHUP set cli_stop_signal, interrupt system calls and wake @worker, if not NULL. */
 void cli_catch_signals(struct vd_worker *worker);
 
+/* For a server of many clients: lifts the usual limit of 1,024 descriptors, and lets it outlive its log's reader. */
+void cli_prepare_server(void);
+
 #endif

@@ -106,6 +106,28 @@ test_only_the_same_secret_gets_in_on_link() {
     VIADUCT_SECRET_FILE=secret succeeds ping "$address" --link "$link"
 }
 
+# outlasts_its_log CLIENT ARGUMENT...: starts a server with few descriptors, and reads only its first line.
+outlasts_its_log() {
+    local line client
+    read -ra client <<<"$1"
+    rm -f pipe
+    mkfifo pipe
+    start server bash -c 'ulimit -Sn 64 && exec env --default-signal=PIPE "$@" 2>pipe' - "$viaduct" "${@:2}" --verbose
+    read -r line <pipe
+    has "/proc/${pid[server]}/limits" '^Max open files +([0-9]+) +\1 '
+    succeeds "${client[@]}" "${line##*[ /]}"
+    kill "${pid[server]}"
+    ends server 0
+}
+
+test_every_server_takes_all_descriptors_and_outlasts_its_log() {
+    outlasts_its_log ping serve 0
+    outlasts_its_log 'smbd probe' smbd serve 0
+    listen echo "$viaduct" smbd serve 0
+    listen bridge "$viaduct" smbd bridge --listen tcp://0 --to "smbd://$address"
+    outlasts_its_log 'smbd probe' smbd bridge --listen smbd://0 --to "$address"
+}
+
 warns() {
     listen server unshare --map-root-user --net sh -c 'ip link set lo up && exec "$@"' - "$viaduct" "${@:2}"
     equal "$(grep -c 'warning: listening beyond loopback without a secret' server.log)" "$1"

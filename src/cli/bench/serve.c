@@ -3,8 +3,6 @@
 #include "bench/server.h"
 #include "commands.h"
 
-#include <sys/resource.h>
-
 int cli_serve(int argc, char **argv)
 {
     struct cli_net net = {0};
@@ -23,17 +21,13 @@ int cli_serve(int argc, char **argv)
     const char *address = cli_parse(&syntax, argc, argv)[0];
     const uint64_t memory = cli_size("--max-memory", max_memory, 0, UINT64_C(1) << 50);
     struct vd_listener *listener;
-    struct rlimit files;
 
-    /* The usual soft limit of 1,024 descriptors is less than the clients need. */
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    cli_prepare_server();
     if (cli_net_open(&net) != CLI_OK || cli_listen(&net, address, &listener) != CLI_OK) {
         cli_net_close(&net);
         return CLI_FAILED;
     }
     cli_catch_signals(net.worker);
-    signal(SIGPIPE, SIG_IGN); /* whoever reads our log may leave */
     cli_announce(&net, listener);
     bench_serve(&net, memory, verbose != NULL);
     return CLI_OK;

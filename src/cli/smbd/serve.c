@@ -101,6 +101,7 @@ int smbd_serve(int argc, char **argv)
         opts.credits_requested = opts.credits_max = cli_number("--credits", credits, 1, UINT16_MAX);
 
     struct cli_net net = {0};
+    cli_prepare_server();
     if (cli_net_open(&net) != CLI_OK)
         return CLI_FAILED;
     cli_catch_signals(net.worker);

@@ -165,6 +165,7 @@ int smbd_bridge(int argc, char **argv)
     if (from.smbd == to.smbd)
         cli_bad_usage("one of --listen and --to must be tcp:// and the other smbd://");
     const uint32_t message_limit = limit ? cli_size("--max-message", limit, 128 << 10, TCP_MESSAGE_MAX) : MESSAGE_LIMIT;
+    cli_prepare_server();
     if (cli_net_open(&net) != CLI_OK)
         return CLI_FAILED;
 
