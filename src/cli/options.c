@@ -125,8 +125,7 @@ char **cli_parse(const struct cli_syntax *syntax, int argc, char **argv)
     return argv + optind;
 }
 
-/* Returns the index of @text, less the white space around it, in @choices, or -1. */
-static int find_choice(const char *text, const char *choices)
+int cli_find_choice(const char *text, const char *choices)
 {
     while (isspace((unsigned char)*text))
         text++;
@@ -145,7 +144,7 @@ static int find_choice(const char *text, const char *choices)
 
 int cli_choice(const char *option, const char *text, const char *choices)
 {
-    const int index = find_choice(text, choices);
+    const int index = cli_find_choice(text, choices);
 
     if (index < 0)
         cli_bad_usage("%s takes %s, not '%s'", option, choices, text);
@@ -164,7 +163,7 @@ static long double quantity(const char *text, const struct unit *units)
     const long double value = strtold(text, &rest);
 
     for (; rest != text && value >= 0 && units->names; units++) {
-        if (find_choice(rest, units->names) >= 0)
+        if (cli_find_choice(rest, units->names) >= 0)
             return value * units->factor;
     }
     return -1;

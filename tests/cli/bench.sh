@@ -11,6 +11,14 @@ test_with_no_options_it_prints_a_table_for_both_links() {
     equal "$(<run.log)" ""
 }
 
+test_a_setting_that_forces_no_link_keeps_both() {
+    local setting
+    for setting in auto ' AUTO ' ' '; do
+        VIADUCT_LINK=$setting succeeds bench --test lat --time 1ms --json
+        holds 'map(.link) == ["shm", "tcp"]'
+    done
+}
+
 test_every_operation_verifies_on_link() {
     local op size
     for op in send tagged put get; do

@@ -189,9 +189,15 @@ static int run_peer(struct bench *bench, pid_t parent, int address_pipe)
     return CLI_OK;
 }
 
+static bool link_is_forced(const struct bench *bench)
+{
+    const char *setting = secure_getenv("VIADUCT_LINK");
+
+    return bench->net.link_text || (setting && cli_find_choice(setting, "|auto") < 0);
+}
+
 static int run_with_own_peer(struct bench *bench)
 {
-    const char *forced = getenv("VIADUCT_LINK");
     const pid_t parent = getpid();
     static uint8_t secret[32]; /* our peer has no memory limit, so it admits nobody else */
     static struct cli_address address;
@@ -210,8 +216,7 @@ static int run_with_own_peer(struct bench *bench)
     close(ends[1]);
     const bool listening = read(ends[0], &address, sizeof(address)) == sizeof(address);
     close(ends[0]);
-    const int outcome = listening ? run_client(bench, !bench->net.link_text && !(forced && *forced))
-                                  : cli_fail("the peer did not start");
+    const int outcome = listening ? run_client(bench, !link_is_forced(bench)) : cli_fail("the peer did not start");
     kill(peer, SIGKILL);
     waitpid(peer, NULL, 0);
     return outcome;
