@@ -39,6 +39,10 @@ expect 1 "failed at step 'connect': .*refused" "$viaduct" smbd probe "$address"
 expect 1 '"ok": ?false, ?"step": ?"connect"' "$viaduct" smbd probe "$address" --json
 expect 1 'cannot connect' "$viaduct" smbd check "$address"
 
+start "$viaduct" smbd serve smbd://0
+expect 0 'the server echoes' "$viaduct" smbd probe " SMBD://$address"
+expect 0 '1 passed' "$viaduct" smbd check "smbd://$address" BVT_SmbdNegotiate_Basic
+
 for credits in 1 2 3; do
     start "$viaduct" smbd serve "unix:$scratch/$credits" --credits $credits
     expect 0 '5 passed, 0 failed' "$viaduct" smbd check "$address" '*creditmgmt*'

@@ -135,7 +135,7 @@ int smbd_probe(int argc, char **argv)
         "Connect to an SMB Direct server and show its limits and SMB2 dialect, or the step that failed and why.\n" //
         SMBD_ADDR_HELP,
         options};
-    const char *address = cli_parse(&syntax, argc, argv)[0];
+    const char *address = smbd_address(cli_parse(&syntax, argc, argv)[0]);
     if (cli_net_open(&net) != CLI_OK)
         return CLI_FAILED;
 

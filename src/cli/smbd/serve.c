@@ -90,7 +90,7 @@ int smbd_serve(int argc, char **argv)
     };
     const struct cli_syntax syntax = {
         "ADDR", 1, 1, "Be an SMB Direct server that echoes each message, until interrupted.\n" SMBD_ADDR_HELP, options};
-    const char *address = cli_parse(&syntax, argc, argv)[0];
+    const char *address = smbd_address(cli_parse(&syntax, argc, argv)[0]);
     struct vd_smbd_opts opts = {
         .size = sizeof(opts),
         .flags = VD_SMBD_EVENTS | (trace ? VD_SMBD_TRACE : 0),

@@ -4,6 +4,9 @@
 
 #include "commands.h"
 
+#include <ctype.h>
+#include <string.h>
+
 int cli_smbd(int argc, char **argv)
 {
     static const struct cli_command commands[] = {
@@ -14,6 +17,14 @@ int cli_smbd(int argc, char **argv)
         {0},
     };
     return cli_dispatch(commands, "SMB Direct (MS-SMBD), with no RDMA card.", argc, argv);
+}
+
+const char *smbd_address(const char *address)
+{
+    const char *text = address;
+    while (isspace((unsigned char)*text))
+        text++;
+    return strncasecmp(text, SMBD_SCHEME, strlen(SMBD_SCHEME)) == 0 ? text + strlen(SMBD_SCHEME) : address;
 }
 
 static uint32_t timer_ms(const char *option, const char *text, uint32_t preset)

@@ -7,12 +7,18 @@
 
 #include <viaduct_smbd.h>
 
-#define SMBD_ADDR_HELP "ADDR is HOST[:PORT] or [IPV6][:PORT]; the default port is 5445. A PORT alone is on loopback."
+#define SMBD_SCHEME "smbd://"
+#define SMBD_ADDR_HELP \
+    "ADDR is HOST[:PORT] or [IPV6][:PORT], with or without smbd://; the default port is 5445.\n" \
+    "A PORT alone is on loopback."
 
 int smbd_probe(int argc, char **argv);
 int smbd_serve(int argc, char **argv);
 int smbd_check(int argc, char **argv);
 int smbd_bridge(int argc, char **argv);
+
+/* Returns @address without a leading smbd://, or @address itself if it has none. */
+const char *smbd_address(const char *address);
 
 /* A server's timers, as given. */
 struct smbd_timers {

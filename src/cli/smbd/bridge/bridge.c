@@ -30,8 +30,8 @@ static struct url read_url(const char *option, const char *text)
         cli_bad_usage("%s is missing", option);
     while (isspace((unsigned char)*text))
         text++;
-    if (strncasecmp(text, "smbd://", strlen("smbd://")) == 0)
-        return (struct url){true, text + strlen("smbd://")};
+    if (smbd_address(text) != text)
+        return (struct url){true, smbd_address(text)};
     if (strncasecmp(text, "tcp://", strlen("tcp://")) == 0)
         return (struct url){false, text + strlen("tcp://")};
     cli_bad_usage("%s takes tcp://HOST:PORT or smbd://HOST:PORT, not '%s'", option, text);
@@ -135,7 +135,7 @@ static int serve(struct bridge *bridge, struct url from)
     if (bridge->epoll_fd < 0 || epoll_ctl(bridge->epoll_fd, EPOLL_CTL_ADD, vd_worker_fd(bridge->worker),
                                           &(struct epoll_event){.events = EPOLLIN}) != 0)
         return cli_fail("cannot start: %s", strerror(errno));
-    const int result = from.smbd ? smbd_listen(bridge->worker, "smbd://", from.address, &bridge->opts, &door.listener)
+    const int result = from.smbd ? smbd_listen(bridge->worker, SMBD_SCHEME, from.address, &bridge->opts, &door.listener)
                                  : listen_on_tcp(bridge, from.address, &door);
     if (result == CLI_OK)
         run(bridge, &door);

@@ -100,7 +100,7 @@ int smbd_check(int argc, char **argv)
         return CLI_FAILED;
 
     run.target.worker = net.worker;
-    run.target.address = operands[0];
+    run.target.address = smbd_address(operands[0]);
     run.target.patience_ms = (int)net.timeout_ms;
     const int result = run_cases(&run, tests, count);
     cli_net_close(&net);
