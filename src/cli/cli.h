@@ -48,6 +48,9 @@ uint64_t cli_size(const char *option, const char *text, uint64_t min, uint64_t m
 uint64_t cli_duration_ns(const char *option, const char *text);                      /* 2, 0.5s, 20ms, 3m */
 int cli_choice(const char *option, const char *text, const char *choices);           /* the index in "a|b|c" */
 
+/* A duration of at least 1 ms, or @preset if @text is NULL. */
+uint32_t cli_timer_ms(const char *option, const char *text, uint32_t preset);
+
 /* Like cli_choice(), but returns -1 if @text is none of @choices. */
 int cli_find_choice(const char *text, const char *choices);
 

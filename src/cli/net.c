@@ -52,11 +52,7 @@ void cli_net_check(struct cli_net *net)
 {
     if (net->link_text)
         net->link = VD_LINK_SHM + cli_choice("--link", net->link_text, CLI_LINKS);
-    net->timeout_ms = DEFAULT_TIMEOUT_MS;
-    if (net->timeout_text)
-        net->timeout_ms = (uint32_t)(cli_duration_ns("--timeout", net->timeout_text) / 1000000);
-    if (net->timeout_ms == 0)
-        cli_bad_usage("--timeout must be at least 1ms");
+    net->timeout_ms = cli_timer_ms("--timeout", net->timeout_text, DEFAULT_TIMEOUT_MS);
 }
 
 int cli_net_open(struct cli_net *net)

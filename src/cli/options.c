@@ -207,3 +207,12 @@ uint64_t cli_duration_ns(const char *option, const char *text)
         cli_bad_usage("%s takes a time of up to a day, such as 2, 0.5s or 20ms, not '%s'", option, text);
     return (uint64_t)(value + 0.5);
 }
+
+uint32_t cli_timer_ms(const char *option, const char *text, uint32_t preset)
+{
+    const uint32_t ms = text ? (uint32_t)(cli_duration_ns(option, text) / 1000000) : preset;
+
+    if (ms == 0)
+        cli_bad_usage("%s must be at least 1ms", option);
+    return ms;
+}

@@ -144,12 +144,11 @@ bool bench_check(const uint8_t *buf, size_t len, uint64_t number)
 
 int bench_send_control(struct vd_conn *conn, const struct bench_plan *plan, uint64_t value)
 {
-    uint64_t wire = htole64(value);
-    const struct iovec iov = {&wire, sizeof(wire)};
-    const struct vd_send_args args = {
-        .iov = &iov, .iov_count = 1, .flags = VD_INJECT | (plan->op == BENCH_TAGGED ? 0 : VD_TAGGED)};
+    const uint64_t wire = htole64(value);
 
-    return vd_sendmsg(conn, &args);
+    if (plan->op == BENCH_TAGGED)
+        return vd_inject(conn, &wire, sizeof(wire));
+    return vd_inject_tagged(conn, &wire, sizeof(wire), 0);
 }
 
 int bench_recv_control(struct vd_conn *conn, const struct bench_plan *plan, uint64_t *value, void *context)

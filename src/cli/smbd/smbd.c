@@ -27,19 +27,11 @@ const char *smbd_address(const char *address)
     return strncasecmp(text, SMBD_SCHEME, strlen(SMBD_SCHEME)) == 0 ? text + strlen(SMBD_SCHEME) : address;
 }
 
-static uint32_t timer_ms(const char *option, const char *text, uint32_t preset)
-{
-    const uint32_t ms = text ? cli_duration_ns(option, text) / 1000000 : preset;
-    if (ms == 0)
-        cli_bad_usage("%s must be at least 1ms", option);
-    return ms;
-}
-
 void smbd_read_timers(const struct smbd_timers *timers, struct vd_smbd_opts *opts)
 {
-    opts->negotiate_ms = timer_ms("--negotiate-timer", timers->negotiate, 5000);
-    opts->idle_ms = timer_ms("--idle-timer", timers->idle, 120000);
-    opts->keepalive_ms = timer_ms("--keepalive-timer", timers->keepalive, 5000);
+    opts->negotiate_ms = cli_timer_ms("--negotiate-timer", timers->negotiate, 5000);
+    opts->idle_ms = cli_timer_ms("--idle-timer", timers->idle, 120000);
+    opts->keepalive_ms = cli_timer_ms("--keepalive-timer", timers->keepalive, 5000);
 }
 
 void smbd_note(void *unused, const char *line)
