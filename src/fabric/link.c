@@ -16,6 +16,10 @@ struct hello {
     uint8_t lot[VF_LOT_LEN];
     struct vf_key name;
 };
+_Static_assert(sizeof(struct hello) == 88 && offsetof(struct hello, lot) == 16 && offsetof(struct hello, name) == 24,
+               "the layout is on the wire: see docs/mpi.md");
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && AF_INET == 2 && AF_INET6 == 10,
+               "a name that is a sockaddr travels as it is, with its family and scope in host order");
 
 static struct vf_link *find(const struct vf_peer *peer, enum vf_link_state state)
 {

@@ -8,11 +8,16 @@
 #define REQUEST_GRACE_MS 1000
 #define HOST_TEXT_MAX sizeof("255.255.255.255:65535")
 
-/* The private data of a connect or accept: what VIPL shows of the other end and the engine does not carry. */
+/*
+ * The private data of a connect or accept: what VIPL shows of the other end and the engine does not carry. It is a wire
+ * format, which docs/vipl.md gives.
+ */
 struct greeting {
     uint8_t rights; /* VD_REMOTE_READ, VD_REMOTE_WRITE */
     uint8_t host[HOST_LEN];
 };
+_Static_assert(sizeof(struct greeting) == 7 && offsetof(struct greeting, host) == 1, "the layout is on the wire");
+_Static_assert(VD_REMOTE_READ == 0x01 && VD_REMOTE_WRITE == 0x02, "the rights are on the wire");
 
 /* A VipConnectWait() in progress. */
 struct connect_wait {

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Names, their lengths, and address vectors that mix them. */
 #include "node.h"
+#include "viaduct.h"
 
 #include <netinet/in.h>
 #include <stdio.h>
@@ -217,6 +218,47 @@ static void a_chosen_port_is_reached_by_host_and_port(void **unused)
     node_close(&server);
 }
 
+#define TOKEN "0123456789abcdef"
+
+/* Has an endpoint on port 0x1234 of loopback call a listener of viaduct.h, and compares its request with @name. */
+static void assert_hello(uint32_t format, const char *host, const uint8_t name[64])
+{
+    static const uint8_t listeners[64] = "Vd\x43\x21\1\0\0\0" TOKEN "\x7f\0\0\1";
+    struct vd_worker *worker;
+    struct vd_listener *listener;
+    struct node node = {0};
+    assert_status(vd_worker_create(NULL, &worker), 0);
+    assert_status(vd_listen(worker, "127.0.0.1:17185", NULL, &listener), 0);
+    node_open(&node, &(struct setup){format, host, "4660", .progress = FI_PROGRESS_AUTO});
+    assert_status(fi_av_insert(node.av, listeners, 1, &node.other, 0, NULL), 1);
+    post(fi_send(node.ep, "", 1, NULL, node.other, NULL));
+
+    struct vd_completion request;
+    struct vd_conn_info info = {.size = sizeof(info)};
+    assert_status(vd_await(worker, VD_OP_REQUEST, &request, patience_ms()), 0);
+    assert_status(vd_conn_query(request.conn, &info), 0);
+    assert_int_equal(info.private_len, 88);
+    assert_memory_equal(info.private_data, TOKEN, 16);
+    assert_memory_equal((const uint8_t *)info.private_data + 24, name, 64); /* the lot before it is random */
+    node_close(&node);
+    vd_worker_destroy(worker);
+}
+
+static void hello_in_each_form(struct peer *parent, void *arg)
+{
+    (void)parent, (void)arg;
+    net_isolate();
+    assert_hello(FI_FORMAT_UNSPEC, "127.0.0.1", (uint8_t[64]){'V', 'd', 0x12, 0x34, 1, [24] = 127, 0, 0, 1});
+    assert_hello(FI_SOCKADDR_IN, "127.0.0.1", (uint8_t[64]){2, 0, 0x12, 0x34, 127, 0, 0, 1});
+    assert_hello(FI_SOCKADDR_IN6, "::1", (uint8_t[64]){10, 0, 0x12, 0x34, [23] = 1});
+}
+
+static void a_request_has_the_documented_bytes(void **unused)
+{
+    (void)unused;
+    peer_run(hello_in_each_form, NULL);
+}
+
 static void random_names_are_stored_whole_or_refused(void **unused)
 {
     (void)unused;
@@ -254,6 +296,7 @@ int main(void)
         TEST(a_table_reuses_its_lowest_free_index),
         TEST(a_reused_index_leads_to_the_new_name),
         TEST(a_chosen_port_is_reached_by_host_and_port),
+        TEST(a_request_has_the_documented_bytes),
         TEST(random_names_are_stored_whole_or_refused),
     };
     return cmocka_run_group_tests(tests, use_provider, NULL);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* VIPL between two hosts, which are network namespaces. Servers are on host 1. */
 #include "ends.h"
+#include "viaduct.h"
 
 #include <sched.h>
 #include <unistd.h>
@@ -190,6 +191,58 @@ static void every_name_of_this_host_is_the_nics_address(struct peer *parent, voi
     }
 }
 
+/* A client that speaks the greeting by hand, through viaduct.h. It claims 10.1.2.3:258, and grants only writing. */
+static void greet_by_hand(struct peer *parent, void *arg)
+{
+    (void)arg;
+    static const uint8_t ours[] = {0x02, 10, 1, 2, 3, 0x01, 0x02, 0xff}; /* the last is a later version's */
+    static const uint8_t theirs[] = {0x03, 127, 0, 0, 1, 0x1d, 0x28};
+    static const uint32_t discriminator[] = {1, SERVER_NUMBER};
+    const struct vd_conn_opts opts = {.size = sizeof(opts),
+                                      .flags = VD_CONN_STRICT | VD_CONN_LOOKUP,
+                                      .private_data = ours,
+                                      .private_len = sizeof(ours),
+                                      .max_len = TEST_MTU,
+                                      .discriminator = discriminator,
+                                      .discriminator_len = sizeof(discriminator)};
+    struct vd_worker *worker;
+    struct vd_conn *conn;
+    assert_status(vd_worker_create(NULL, &worker), 0);
+    for (const int64_t deadline = clock_ms() + patience_ms();; sleep_ms(1)) {
+        assert_that(clock_ms() < deadline);
+        assert_status(vd_connect(worker, "127.0.0.1:7464", &opts, &conn), 0);
+        if (vd_await(worker, VD_OP_CONNECT, NULL, patience_ms()) == 0)
+            break;
+        vd_close(conn);
+    }
+    struct vd_conn_info info = {.size = sizeof(info)};
+    assert_status(vd_conn_query(conn, &info), 0);
+    assert_int_equal(info.private_len, sizeof(theirs));
+    assert_memory_equal(info.private_data, theirs, sizeof(theirs));
+    peer_barrier(parent);
+    vd_worker_destroy(worker);
+}
+
+static void the_greeting_has_the_documented_bytes(struct peer *parent, void *arg)
+{
+    (void)parent, (void)arg;
+    net_isolate();
+    struct peer client = peer_start(greet_by_hand, NULL);
+    struct end end;
+    open_on_host(&end, "VINIC");
+    union address address;
+    VIP_VI_ATTRIBUTES attributes;
+    VIP_CONN_HANDLE conn;
+    ok(VipConnectWait(end.nic, ADDRESS(&end, SERVER_NUMBER), patience_ms(), &address.net, &attributes, &conn));
+    assert_memory_equal(address.bytes + offsetof(VIP_NET_ADDRESS, HostAddress), ((uint8_t[]){10, 1, 2, 3, 1, 2}), 6);
+    assert_that(attributes.EnableRdmaWrite && !attributes.EnableRdmaRead);
+    ok(VipConnectAccept(conn, end.vi));
+    peer_barrier(&client);
+    expect_broken(&end);
+    end_close(&end);
+    peer_join(&client);
+}
+
 struct sandboxed {
     void (*body)(struct peer *parent, void *arg);
 };
@@ -211,6 +264,7 @@ int main(int argc, char **argv)
         SANDBOXED(a_client_reaches_the_right_process_even_after_the_first_has_died),
         SANDBOXED(the_default_nic_stays_on_its_host),
         SANDBOXED(peers_on_two_hosts_connect),
+        SANDBOXED(the_greeting_has_the_documented_bytes),
         SANDBOXED(every_name_of_this_host_is_the_nics_address),
     };
     return RUN_TESTS(tests, argc, argv);
