@@ -11,6 +11,13 @@ static void check(int status)
         errx(1, "%s", vd_strerror(status));
 }
 
+/* For the calls that leave the cause of a failure with the worker. */
+static void check_on(struct vd_worker *worker, int status)
+{
+    if (status < 0)
+        errx(1, "%s", vd_worker_error(worker));
+}
+
 int main(int argc, char **argv)
 {
     struct vd_worker *worker;
@@ -20,18 +27,20 @@ int main(int argc, char **argv)
     char text[256];
     if (argc < 2)
         errx(2, "usage: 01_hello ADDRESS [TEXT]");
+    if (vd_settings_error())
+        errx(1, "%s", vd_settings_error());
     check(vd_worker_create(NULL, &worker));
     if (argc == 2) {
-        check(vd_listen(worker, argv[1], NULL, &listener));
-        check(vd_await(worker, VD_OP_REQUEST, &done, VD_FOREVER));
+        check_on(worker, vd_listen(worker, argv[1], NULL, &listener));
+        check_on(worker, vd_await(worker, VD_OP_REQUEST, &done, VD_FOREVER));
         check(vd_accept(done.conn, NULL));
         check(vd_recv(done.conn, text, sizeof(text), NULL));
-        check(vd_await(worker, VD_OP_RECV, &done, VD_FOREVER));
+        check_on(worker, vd_await(worker, VD_OP_RECV, &done, VD_FOREVER));
         printf("%.*s\n", (int)done.len, text);
     } else {
-        check(vd_connect(worker, argv[1], NULL, &conn));
+        check_on(worker, vd_connect(worker, argv[1], NULL, &conn));
         check(vd_send(conn, argv[2], strlen(argv[2]), NULL));
-        check(vd_await(worker, VD_OP_SEND, NULL, VD_FOREVER));
+        check_on(worker, vd_await(worker, VD_OP_SEND, NULL, VD_FOREVER));
     }
     vd_worker_destroy(worker);
     return 0;

@@ -27,6 +27,13 @@ static void check(int status)
         errx(1, "%s", vd_strerror(status));
 }
 
+/* For the calls that leave the cause of a failure with the worker. */
+static void check_on(struct vd_worker *worker, int status)
+{
+    if (status < 0)
+        errx(1, "%s", vd_worker_error(worker));
+}
+
 /* FNV-1a from 0, so that a slot of zeros has a valid sum. */
 static uint64_t hash(const void *bytes, size_t len)
 {
@@ -50,17 +57,20 @@ static int ends_search(const struct slot *slot, const struct slot *wanted)
 
 static struct slot table[SLOTS];
 
-static int32_t store(const struct slot *update)
+/* The replies are constants, so any number of sends can use them at once. */
+static const int32_t stored = 0, full = -ENOSPC, malformed = -EINVAL;
+
+static const int32_t *store(const struct slot *update)
 {
     for (size_t probe = 0; probe < SLOTS; probe++) {
         struct slot *slot = &table[place(update, probe)];
         if (ends_search(slot, update)) {
             *slot = *update;
             slot->sum = hash(slot, offsetof(struct slot, sum));
-            return 0;
+            return &stored;
         }
     }
-    return -ENOSPC;
+    return &full;
 }
 
 static void serve(struct vd_worker *worker, const char *address)
@@ -72,7 +82,7 @@ static void serve(struct vd_worker *worker, const char *address)
     const uint32_t key = vd_mr_key(region);
     const struct vd_conn_opts welcome = {.size = sizeof(welcome), .private_data = &key, .private_len = sizeof(key)};
     struct vd_listener *listener;
-    check(vd_listen(worker, address, NULL, &listener));
+    check_on(worker, vd_listen(worker, address, NULL, &listener));
 
     /* One receive for any source serves all clients: their updates wait in the library until it is posted again. */
     struct slot update;
@@ -86,8 +96,8 @@ static void serve(struct vd_worker *worker, const char *address)
             vd_close(done.conn);
         if (done.op != VD_OP_RECV)
             continue;
-        int32_t result = done.status == 0 && done.len == sizeof(update) ? store(&update) : -EINVAL;
-        if (vd_inject(done.conn, &result, sizeof(result)) == -EAGAIN) /* it does not read its replies */
+        const int32_t *result = done.status == 0 && done.len == sizeof(update) ? store(&update) : &malformed;
+        if (vd_send(done.conn, result, sizeof(*result), NULL) == -EAGAIN) /* thousands of replies lie unread */
             vd_abort(done.conn);
         check(vd_recv_any(worker, &update, sizeof(update), NULL));
     }
@@ -100,7 +110,7 @@ static void set(struct vd_worker *worker, struct vd_conn *conn, const struct slo
     int32_t result;
     check(vd_recv(conn, &result, sizeof(result), NULL));
     check(vd_send(conn, update, sizeof(*update), NULL));
-    check(vd_await(worker, VD_OP_RECV, NULL, VD_FOREVER));
+    check_on(worker, vd_await(worker, VD_OP_RECV, NULL, VD_FOREVER));
     check(result);
 }
 
@@ -109,7 +119,7 @@ static struct slot read_slot(struct vd_worker *worker, struct vd_conn *conn, uin
     struct slot slot;
     for (int i = 0; i < TRIES; i++) {
         check(vd_get(conn, &slot, sizeof(slot), index * sizeof(slot), key, NULL));
-        check(vd_await(worker, VD_OP_GET, NULL, VD_FOREVER));
+        check_on(worker, vd_await(worker, VD_OP_GET, NULL, VD_FOREVER));
         if (slot.sum == hash(&slot, offsetof(struct slot, sum)))
             return slot;
     }
@@ -120,7 +130,7 @@ static void get(struct vd_worker *worker, struct vd_conn *conn, const struct slo
 {
     uint32_t key;
     struct vd_conn_info server = {.size = sizeof(server)};
-    check(vd_await(worker, VD_OP_CONNECT, NULL, VD_FOREVER));
+    check_on(worker, vd_await(worker, VD_OP_CONNECT, NULL, VD_FOREVER));
     check(vd_conn_query(conn, &server));
     if (server.private_len != sizeof(key))
         errx(1, "that is not a store");
@@ -144,6 +154,8 @@ int main(int argc, char **argv)
     struct slot slot = {0};
     if (argc < 2 || argc > 4)
         errx(2, "usage: 02_store ADDRESS [KEY [VALUE]]");
+    if (vd_settings_error())
+        errx(1, "%s", vd_settings_error());
     check(vd_worker_create(NULL, &worker));
     if (argc == 2)
         serve(worker, argv[1]);
@@ -153,7 +165,7 @@ int main(int argc, char **argv)
         errx(2, "a key has 1 to %zu bytes and a value up to %zu", sizeof(slot.key) - 1, sizeof(slot.value) - 1);
     snprintf(slot.key, sizeof(slot.key), "%s", argv[2]);
     snprintf(slot.value, sizeof(slot.value), "%s", value);
-    check(vd_connect(worker, argv[1], NULL, &conn));
+    check_on(worker, vd_connect(worker, argv[1], NULL, &conn));
     (argc == 4 ? set : get)(worker, conn, &slot);
     vd_worker_destroy(worker);
     return 0;

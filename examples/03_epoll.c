@@ -35,6 +35,13 @@ static void check(int status)
         errx(1, "%s", vd_strerror(status));
 }
 
+/* For the calls that leave the cause of a failure with the worker. */
+static void check_on(struct vd_worker *worker, int status)
+{
+    if (status < 0)
+        errx(1, "%s", vd_worker_error(worker));
+}
+
 static void admit(struct vd_conn *conn)
 {
     struct client *client = clients;
@@ -103,7 +110,7 @@ static void serve(struct vd_worker *worker, const char *address)
     watch(epoll, signals);
     watch(epoll, vd_worker_fd(worker));
     struct vd_listener *listener;
-    check(vd_listen(worker, address, NULL, &listener));
+    check_on(worker, vd_listen(worker, address, NULL, &listener));
 
     for (struct epoll_event event = {.data.fd = -1}; event.data.fd != signals;) {
         struct vd_completion done[32];
@@ -119,12 +126,12 @@ static void serve(struct vd_worker *worker, const char *address)
 static void ask(struct vd_worker *worker, const char *address, char **requests)
 {
     struct vd_conn *conn;
-    check(vd_connect(worker, address, NULL, &conn));
+    check_on(worker, vd_connect(worker, address, NULL, &conn));
     for (char text[TEXT_MAX]; *requests; requests++) {
         check(vd_recv(conn, text, sizeof(text), NULL));
         check(vd_send(conn, *requests, strlen(*requests), NULL));
         struct vd_completion done;
-        check(vd_await(worker, VD_OP_RECV, &done, VD_FOREVER));
+        check_on(worker, vd_await(worker, VD_OP_RECV, &done, VD_FOREVER));
         printf("%.*s\n", (int)done.len, text);
     }
 }
@@ -134,6 +141,8 @@ int main(int argc, char **argv)
     struct vd_worker *worker;
     if (argc < 2)
         errx(2, "usage: 03_epoll ADDRESS [TEXT...]");
+    if (vd_settings_error())
+        errx(1, "%s", vd_settings_error());
     check(vd_worker_create(NULL, &worker));
     if (argc == 2)
         serve(worker, argv[1]);

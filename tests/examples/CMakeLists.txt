@@ -7,3 +7,7 @@ else()
     return()
 endif()
 set_tests_properties(examples PROPERTIES TIMEOUT 120 SKIP_RETURN_CODE 77)
+
+# installed.sh compiles it itself. This gives the linter its flags.
+add_library(examples_busy_link OBJECT busy_link.c)
+target_link_libraries(examples_busy_link PRIVATE viaduct)

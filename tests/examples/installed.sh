@@ -13,3 +13,9 @@ for source in *.c; do
     cc -O2 -Wall -Wextra -Werror -o "${source%.c}" "$source" "${flags[@]}"
 done
 "$source_dir/tests/examples/run.sh" "$work"
+
+read -ra flags < <(pkg-config --cflags --libs viaduct)
+for example in 02_store 04_frames; do
+    cc -O2 -o $example $example.c "$source_dir/tests/examples/busy_link.c" "${flags[@]}"
+done
+"$source_dir/tests/examples/run.sh" "$work"

@@ -86,6 +86,17 @@ frames() {
     wait $!
 }
 
+causes() {
+    local line example
+    for line in 01_hello 02_store 03_epoll '04_frames produce'; do
+        read -ra example <<<"$line"
+        refused 'port' "${example[@]}" 127.0.0.1:99999
+        VIADUCT_SECRET_FILE=absent refused 'VIADUCT_SECRET_FILE is "absent"' "${example[@]}" 7000
+    done
+    refused 'port' 01_hello 127.0.0.1:99999 text
+}
+
+causes
 port=7000
 for link in shm tcp; do
     [[ $link == shm ]] || export VIADUCT_LINK=$link
