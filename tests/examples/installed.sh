@@ -1,11 +1,12 @@
 #!/bin/bash
 # SPDX-License-Identifier: BSD-2-Clause
-# The examples build against an installation alone, as their README says, and work.
+# The examples, and the one in the README, build against an installation alone, as their README says, and work.
 . "$(dirname "$0")/../package/common.sh"
 
 cmake --install "$build" --prefix "$work/prefix" >/dev/null
 export PKG_CONFIG_PATH=$work/prefix/lib/pkgconfig LD_LIBRARY_PATH=$work/prefix/lib
 cp "$source_dir"/examples/*.c .
+awk '/^```/ { code = $0 == "```c"; next } code' "$source_dir/README.md" >readme.c
 for source in *.c; do
     library=viaduct
     [[ $source != vipl_* ]] || library=vipl

@@ -96,6 +96,7 @@ causes() {
     refused 'port' 01_hello 127.0.0.1:99999 text
 }
 
+[[ ! -e $build/readme.c ]] || expect '^hello$' readme # only installed.sh builds it
 causes
 port=7000
 for link in shm tcp; do
