@@ -74,10 +74,11 @@ lint: need-lint ## run clang-format, shellcheck and clang-tidy
 deb: need-deb all ## build a Debian package in build/
 	cd "$(BUILD)" && cpack
 
-abi: need-abi all ## record the ABI of the libraries in abi/
-	scripts/abi renew "$(BUILD)"
+abi: need-abi all ## record the ABI of the libraries in abi/; BREAK=yes records an incompatible change too
+	scripts/abi $(if $(filter yes,$(BREAK)),break,renew) "$(BUILD)"
 
 check-abi: need-abi all ## compare the ABI with that record
+	tests/package/abi.sh "$(BUILD)"
 	scripts/abi check "$(BUILD)"
 
 check-package: need-package deb ## test the Debian package and FetchContent; needs root
