@@ -67,37 +67,67 @@ VF_INLINE void read_backlog(struct vf_cq *cq, struct reader *reader)
     }
 }
 
-/* Gives @done to the reader if it is a plain, successful send or receive for @cq. */
-VF_INLINE bool read_directly(struct vf_cq *cq, struct vf_ep *ep, const struct vd_completion *done,
-                             struct reader *reader)
+/* Gives the reader the plain, successful sends and receives for @cq that begin @batch. Returns how many. */
+VF_INLINE size_t read_directly(const struct vf_cq *cq, struct vf_ep *ep, const struct vd_completion *batch,
+                               size_t count, struct reader *reader)
 {
-    if (VF_UNLIKELY(done->status != 0 || vf_op_of(ep, done->context) || cq->count > 0 || reader->count == reader->max))
-        return false;
-    if (done->op == VD_OP_RECV && ep->rx.direct == cq) {
-        const struct fi_cq_tagged_entry entry = vf_received(done, done->context);
-        give(reader, &entry, reader->sources ? vf_peer_source_addr(ep, done->conn) : FI_ADDR_NOTAVAIL);
-        return true;
+    const struct vf_op *const records = ep->ops.all;
+    const unsigned recv_op = ep->rx.direct == cq ? VD_OP_RECV : 0;
+    const unsigned send_op = ep->tx.direct == cq ? VD_OP_SEND : 0;
+    const struct vd_completion *done = batch;
+    if (VF_UNLIKELY(count > reader->max - reader->count))
+        count = reader->max - reader->count;
+    for (; done < batch + count && VF_LIKELY(done->status == 0) && !vf_is_record(records, done->context); done++) {
+        if (VF_LIKELY(done->op == recv_op)) {
+            const struct fi_cq_tagged_entry entry = vf_received(done, done->context);
+            give(reader, &entry, reader->sources ? vf_peer_source_addr(ep, done->conn) : FI_ADDR_NOTAVAIL);
+        } else if (VF_LIKELY(done->op == send_op)) {
+            const struct fi_cq_tagged_entry entry = {.op_context = done->context, .flags = vf_kind_of(done) | FI_SEND};
+            give(reader, &entry, FI_ADDR_NOTAVAIL);
+        } else {
+            break;
+        }
     }
-    if (done->op == VD_OP_SEND && ep->tx.direct == cq) {
-        const struct fi_cq_tagged_entry entry = {.op_context = done->context, .flags = vf_kind_of(done) | FI_SEND};
-        give(reader, &entry, FI_ADDR_NOTAVAIL);
-        return true;
+    return done - batch;
+}
+
+VF_INLINE int batch_size(size_t max)
+{
+    return max < LEAST_BATCH ? LEAST_BATCH : max > VF_BATCH ? VF_BATCH : (int)max;
+}
+
+VF_INLINE void read_batch(struct vf_cq *cq, struct vf_ep *ep, const struct vd_completion *batch, size_t count,
+                          struct reader *reader)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (cq->count == 0)
+            i += read_directly(cq, ep, batch + i, count - i, reader);
+        if (i < count)
+            vf_ep_dispatch(ep, &batch[i]);
     }
-    return false;
 }
 
 VF_INLINE void read_endpoint(struct vf_cq *cq, struct vf_ep *ep, struct reader *reader)
 {
     struct vd_completion batch[VF_BATCH];
-    const int wanted = reader->max < LEAST_BATCH ? LEAST_BATCH : reader->max > VF_BATCH ? VF_BATCH : (int)reader->max;
+    const int wanted = batch_size(reader->max);
     int count;
     do { /* a whole batch may be for the endpoint's other queue */
         count = vf_ep_poll(ep, batch, wanted);
-        for (int i = 0; i < count; i++)
-            if (VF_UNLIKELY(!read_directly(cq, ep, &batch[i], reader)))
-                vf_ep_dispatch(ep, &batch[i]);
+        read_batch(cq, ep, batch, count, reader);
     } while (count == wanted && reader->count == 0 && cq->count == 0);
     vf_ep_polled(ep);
+}
+
+/* Returns what the libfabric call does. */
+VF_INLINE ssize_t finish_reading(struct vf_cq *cq, struct reader *reader)
+{
+    read_backlog(cq, reader);
+    if (reader->count > 0)
+        return (ssize_t)reader->count;
+    if (cq->count > 0)
+        return error_is_next(cq) ? -FI_EAVAIL : 0;
+    return cq->overrun ? -FI_EOVERRUN : -FI_EAGAIN;
 }
 
 VF_INLINE ssize_t read_locked(struct vf_cq *cq, void *buf, size_t max, fi_addr_t *sources, size_t entry_size)
@@ -108,21 +138,53 @@ VF_INLINE ssize_t read_locked(struct vf_cq *cq, void *buf, size_t max, fi_addr_t
     if (VF_LIKELY(cq->count == 0 || max == 0 || error_is_next(cq)))
         for (unsigned i = 0; i < cq->waitable.ep_count; i++)
             read_endpoint(cq, cq->waitable.eps[i], &reader);
-    read_backlog(cq, &reader);
-    if (reader.count > 0)
-        return (ssize_t)reader.count;
-    if (cq->count > 0)
-        return error_is_next(cq) ? -FI_EAVAIL : 0;
-    return cq->overrun ? -FI_EOVERRUN : -FI_EAGAIN;
+    return finish_reading(cq, &reader);
 }
 
-VF_INLINE ssize_t read_sized(struct fid_cq *fid, void *buf, size_t count, size_t entry_size)
+static VF_NOINLINE ssize_t read_any(struct vf_cq *cq, void *buf, size_t count, fi_addr_t *sources)
+{
+    switch (sources ? 0 : cq->entry_size) { /* a copy of the loop for each of the usual formats */
+    case sizeof(struct fi_cq_entry):
+        return read_locked(cq, buf, count, NULL, sizeof(struct fi_cq_entry));
+    case sizeof(struct fi_cq_tagged_entry):
+        return read_locked(cq, buf, count, NULL, sizeof(struct fi_cq_tagged_entry));
+    default:
+        return read_locked(cq, buf, count, sources, cq->entry_size);
+    }
+}
+
+static ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources)
 {
     struct vf_cq *cq = (struct vf_cq *)fid;
     vf_lock(cq->waitable.domain);
-    const ssize_t rc = read_locked(cq, buf, count, NULL, entry_size);
+    const ssize_t rc = read_any(cq, buf, count, sources);
     vf_unlock(cq->waitable.domain);
     return rc;
+}
+
+static VF_NOINLINE ssize_t read_rest(struct vf_cq *cq, const struct vd_completion *batch, size_t count, void *buf,
+                                     size_t given, size_t max)
+{
+    struct reader reader = {.entries = buf, .entry_size = cq->entry_size, .count = given, .max = max};
+    read_batch(cq, cq->waitable.eps[0], batch, count, &reader);
+    return finish_reading(cq, &reader);
+}
+
+/* The only queue of one endpoint, with no lock, sleeper or backlog, needs just a poll and a change of format. */
+VF_INLINE ssize_t read_sized(struct fid_cq *fid, void *buf, size_t max, size_t entry_size)
+{
+    struct vf_cq *cq = (struct vf_cq *)fid;
+    struct vf_ep *ep = cq->waitable.ep_count == 1 ? cq->waitable.eps[0] : NULL;
+    if (VF_UNLIKELY(!ep || !ep->one_queue || cq->count > 0 || cq->overrun || ep->domain->sleepers > 0))
+        return cq_readfrom(fid, buf, max, NULL);
+    struct vd_completion batch[VF_BATCH];
+    struct reader reader = {.entries = buf, .entry_size = entry_size, .max = max};
+    ep->refused = false;
+    const size_t count = vd_poll(ep->worker, batch, batch_size(max));
+    if (count == 0)
+        return -FI_EAGAIN;
+    const size_t given = read_directly(cq, ep, batch, count, &reader);
+    return VF_LIKELY(given == count) ? (ssize_t)given : read_rest(cq, batch + given, count - given, buf, given, max);
 }
 
 static ssize_t read_context(struct fid_cq *fid, void *buf, size_t count)
@@ -143,20 +205,6 @@ static ssize_t read_data(struct fid_cq *fid, void *buf, size_t count)
 static ssize_t read_tagged(struct fid_cq *fid, void *buf, size_t count)
 {
     return read_sized(fid, buf, count, sizeof(struct fi_cq_tagged_entry));
-}
-
-static ssize_t read_any(struct vf_cq *cq, void *buf, size_t count, fi_addr_t *sources)
-{
-    return read_locked(cq, buf, count, sources, cq->entry_size);
-}
-
-static ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources)
-{
-    struct vf_cq *cq = (struct vf_cq *)fid;
-    vf_lock(cq->waitable.domain);
-    const ssize_t rc = read_any(cq, buf, count, sources);
-    vf_unlock(cq->waitable.domain);
-    return rc;
 }
 
 /* The engine's statuses are errno values, but libfabric has names for only some. */

@@ -217,6 +217,15 @@ static int ep_bind(struct fid *fid, struct fid *bound, uint64_t flags)
     return rc;
 }
 
+static void choose_paths(struct vf_ep *ep)
+{
+    const bool unguarded = ep->enabled && !ep->domain->locked;
+    const uint64_t tx_flags = vf_defaults(&ep->tx) & (FI_COMPLETION | FI_INJECT | FI_DELIVERY_COMPLETE);
+    ep->tx.plain = unguarded && ep->tx.direct && tx_flags == FI_COMPLETION;
+    ep->one_queue = unguarded && ep->tx.cq == ep->rx.cq;
+    ep->rx.plain = unguarded && ep->rx.direct && vf_defaults(&ep->rx) == FI_COMPLETION;
+}
+
 static int enable(struct vf_ep *ep)
 {
     const bool tx_seen = ep->tx.cq || ep->cntrs[VF_SENDS] || ep->cntrs[VF_READS] || ep->cntrs[VF_WRITES];
@@ -263,6 +272,7 @@ static int ep_control(struct fid *fid, int command, void *arg)
         rc = enable(ep);
     else if (command == FI_GETOPSFLAG || command == FI_SETOPSFLAG)
         rc = control_defaults(ep, command, arg);
+    choose_paths(ep);
     vf_unlock(ep->domain);
     return rc;
 }

@@ -22,6 +22,7 @@ struct vf_side {
     struct vf_cq *direct; /* the same, unless its messages are also counted */
     uint64_t defaults;    /* op_flags */
     uint64_t forced;      /* FI_COMPLETION, unless completions are selective */
+    bool plain;           /* it is enabled and needs no lock, counts nothing, and its calls just ask for a completion */
 };
 
 struct vf_ep {
@@ -35,7 +36,8 @@ struct vf_ep {
     struct vf_cntr *cntrs[VF_COUNTED_KINDS];
     uint64_t caps;
     bool enabled;
-    bool refused; /* a call has got -FI_EAGAIN since the worker was last polled */
+    bool one_queue; /* it needs no lock, and both sides have the same queue */
+    bool refused;   /* a call has got -FI_EAGAIN since the worker was last polled */
 
     struct vf_av *av;
     struct vf_ep *prev, *next; /* those bound to `av` */
@@ -79,10 +81,15 @@ VF_INLINE struct vf_peer *vf_peer_in_table(const struct vf_ep *ep, fi_addr_t add
     return VF_LIKELY(addr < ep->table_size) ? ep->table[addr] : NULL;
 }
 
+VF_INLINE bool vf_is_record(const struct vf_op *all, const void *context)
+{
+    return VF_UNLIKELY((uintptr_t)context - (uintptr_t)all < VF_POOL_BYTES);
+}
+
 /* The record that the engine's @context points to, or NULL if it is the application's own. */
 VF_INLINE struct vf_op *vf_op_of(const struct vf_ep *ep, void *context)
 {
-    return (uintptr_t)context - (uintptr_t)ep->ops.all < VF_POOL_BYTES ? context : NULL;
+    return vf_is_record(ep->ops.all, context) ? context : NULL;
 }
 
 /* ---- progress.c ---- */

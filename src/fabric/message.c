@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The calls of fi_msg(3) and fi_tagged(3). Each inlines the fast path with its own constants, which leaves a table
- * look-up and one call into the engine.
+ * The calls of fi_msg(3) and fi_tagged(3). On a plain endpoint each inlines the fast path with its own constants, which
+ * leaves a table look-up and one call into the engine.
  */
 #include "endpoint.h"
 
@@ -12,11 +12,11 @@ VF_INLINE bool sends_without_record(const struct vf_ep *ep, const struct vf_requ
     if (request->flags & VF_UNREPORTED)
         return request->iov->iov_len <= VF_INJECT_SIZE;
     return (request->flags & (FI_COMPLETION | FI_INJECT)) == FI_COMPLETION && request->iov_count <= VF_IOV_LIMIT &&
-           !vf_op_of(ep, request->context);
+           !vf_is_record(ep->ops.all, request->context);
 }
 
-VF_INLINE ssize_t send_any(struct vf_ep *ep, const struct iovec *iov, size_t count, fi_addr_t addr, uint64_t tag,
-                           uint64_t data, void *context, uint64_t flags)
+static ssize_t send_any(struct vf_ep *ep, const struct iovec *iov, size_t count, fi_addr_t addr, uint64_t tag,
+                        uint64_t data, void *context, uint64_t flags)
 {
     const struct vf_request request = {
         .flags = flags | FI_SEND, .context = context, .iov = iov, .iov_count = count, .tag = tag, .data = data};
@@ -31,11 +31,18 @@ VF_INLINE ssize_t send_any(struct vf_ep *ep, const struct iovec *iov, size_t cou
     } else if (rc == -EAGAIN) {
         vf_ep_try_later(ep);
     } else {
-        const struct vf_request copy = request; /* so that only this path builds it in memory */
-        rc = vf_peer_submit(ep, addr, &copy);
+        rc = vf_peer_submit(ep, addr, &request);
     }
     vf_unlock(ep->domain);
     return rc;
+}
+
+static VF_NOINLINE ssize_t send_flat(struct vf_ep *ep, const void *buf, size_t len, fi_addr_t addr, uint64_t tag,
+                                     uint64_t data, void *context, uint64_t flags)
+{
+    if (!(flags & VF_UNREPORTED))
+        flags |= vf_defaults(&ep->tx) & VF_TX_DEFAULTS;
+    return send_any(ep, &(struct iovec){(void *)buf, len}, 1, addr, tag, data, context, flags);
 }
 
 VF_INLINE ssize_t send_one(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t addr, uint64_t tag, uint64_t data,
@@ -43,9 +50,13 @@ VF_INLINE ssize_t send_one(struct fid_ep *fid, const void *buf, size_t len, fi_a
 {
     struct vf_ep *ep = vf_ep_of(fid);
     const struct iovec iov = {(void *)buf, len};
-    if (!(flags & VF_UNREPORTED))
-        flags |= vf_defaults(&ep->tx) & VF_TX_DEFAULTS;
-    return send_any(ep, &iov, 1, addr, tag, data, context, flags);
+    const struct vf_request request = {
+        .flags = flags | FI_COMPLETION, .context = context, .iov = &iov, .iov_count = 1, .tag = tag, .data = data};
+    struct vf_peer *peer = VF_LIKELY(ep->tx.plain) ? vf_peer_in_table(ep, addr) : NULL;
+    if (VF_UNLIKELY(!peer || !peer->ready || !sends_without_record(ep, &request)))
+        return send_flat(ep, buf, len, addr, tag, data, context, flags);
+    const int rc = vf_post_send(peer->ready, &request, context);
+    return VF_LIKELY(rc == 0) ? 0 : vf_peer_refused(ep, peer, rc);
 }
 
 static ssize_t send_many(struct vf_ep *ep, const struct fi_msg_tagged *msg, uint64_t kind, uint64_t flags)
@@ -77,10 +88,9 @@ VF_INLINE int post_recv(struct vd_worker *worker, void *buf, size_t len, uint64_
                                                      context, tag, ignore, source, 0});
 }
 
-VF_INLINE ssize_t recv_one(struct fid_ep *fid, void *buf, size_t len, fi_addr_t addr, uint64_t tag, uint64_t ignore,
-                           void *context, uint64_t kind)
+static VF_NOINLINE ssize_t recv_flat(struct vf_ep *ep, void *buf, size_t len, uint64_t kind, fi_addr_t addr,
+                                     uint64_t tag, uint64_t ignore, void *context)
 {
-    struct vf_ep *ep = vf_ep_of(fid);
     const uint64_t flags = vf_defaults(&ep->rx) & (kind == FI_TAGGED ? FI_COMPLETION : VF_RX_DEFAULTS);
     uint64_t source = VD_ANY_SOURCE;
     vf_lock(ep->domain);
@@ -92,6 +102,16 @@ VF_INLINE ssize_t recv_one(struct fid_ep *fid, void *buf, size_t len, fi_addr_t 
     const struct iovec iov = {buf, len};
     const struct fi_msg_tagged msg = {&iov, NULL, 1, addr, tag, ignore, context, 0};
     return vf_recv(ep, &msg, kind | flags);
+}
+
+VF_INLINE ssize_t recv_one(struct fid_ep *fid, void *buf, size_t len, fi_addr_t addr, uint64_t tag, uint64_t ignore,
+                           void *context, uint64_t kind)
+{
+    struct vf_ep *ep = vf_ep_of(fid);
+    if (VF_UNLIKELY(!ep->rx.plain || addr != FI_ADDR_UNSPEC || vf_is_record(ep->ops.all, context)))
+        return recv_flat(ep, buf, len, kind, addr, tag, ignore, context);
+    const int rc = post_recv(ep->worker, buf, len, VD_ANY_SOURCE, tag, ignore, context, kind);
+    return VF_UNLIKELY(rc == -EAGAIN) ? vf_ep_try_later(ep) : rc;
 }
 
 /* ---- Without tags ---- */

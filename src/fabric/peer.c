@@ -203,6 +203,14 @@ static int post_or_queue(struct vf_ep *ep, struct vf_peer *peer, struct vf_op *o
     return 0;
 }
 
+ssize_t vf_peer_refused(struct vf_ep *ep, struct vf_peer *peer, int rc)
+{
+    if (is_about_the_call(rc))
+        return rc == -EAGAIN ? vf_ep_try_later(ep) : rc;
+    vf_link_broken(peer->out); /* so the next try takes another connection, or fails with an entry */
+    return -FI_EAGAIN;
+}
+
 ssize_t vf_peer_submit(struct vf_ep *ep, fi_addr_t addr, const struct vf_request *request)
 {
     if (request->iov_count > VF_IOV_LIMIT)

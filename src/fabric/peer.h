@@ -61,6 +61,8 @@ fi_addr_t vf_peer_source_addr(struct vf_ep *ep, struct vd_conn *conn);
 
 /* Posts any transmit, or queues it until it can be. Returns what the libfabric call does. */
 ssize_t vf_peer_submit(struct vf_ep *ep, fi_addr_t addr, const struct vf_request *request);
+/* What a libfabric call returns when the engine has refused its transmit to @peer with @rc. */
+ssize_t vf_peer_refused(struct vf_ep *ep, struct vf_peer *peer, int rc);
 /* Posts what waits, as far as it can, and connects if need be. */
 void vf_peer_drain(struct vf_ep *ep, struct vf_peer *peer);
 void vf_peer_fail_waiting(struct vf_ep *ep, struct vf_peer *peer, int status);

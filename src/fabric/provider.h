@@ -25,6 +25,7 @@
 
 #define VF_LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define VF_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+#define VF_NOINLINE __attribute__((noinline))
 #define VF_INLINE static inline __attribute__((always_inline))
 
 extern struct fi_provider vf_provider;
