@@ -50,31 +50,29 @@ static void look_ahead(struct vd_shm *shm, size_t size)
     }
 }
 
-/*
- * The top byte first: one byte always comes straight from the store that wrote it, while a wider load may have to wait
- * for that store to reach the cache, and the reader would take the line back before the record was published.
- */
-static bool looks_stamped(uint8_t *slot, uint64_t stamp)
+/* Whether a slot of @record, after its first, would pass for a record of the next lap. */
+static bool looks_stamped(const struct vd_shm_tx *tx, uint8_t *record, size_t len)
 {
-    return *(volatile uint8_t *)&slot[VD_SHM_WORD - 1] == stamp >> 56 &&
-           !((atomic_load_explicit(vd_shm_word_at(slot), memory_order_relaxed) ^ stamp) & VD_SHM_STAMP_BITS);
+    bool found = false;
+    for (uint8_t *slot = record + VD_SHM_SLOT; slot <= record + len; slot += VD_SHM_SLOT)
+        found |= (atomic_load_explicit(vd_shm_word_at(slot), memory_order_relaxed) ^ tx->stamp) >= VD_SHM_STAMP_BITS;
+    return found;
 }
 
-/* A record of several slots: notes whether any of them would pass for a record of the next lap. */
+/*
+ * A record of several slots. It is published before any of it is read back: that load waits for the line to arrive, and
+ * the reader would take the line again before the word was in it.
+ */
 static VD_NOINLINE int publish_long(struct vd_shm *shm, enum vd_shm_kind kind, size_t len)
 {
     struct vd_shm_tx *tx = &shm->tx;
     uint8_t *const record = head(shm);
     uint8_t *const next = vd_shm_record_end(record, len);
-    const uint64_t next_stamp = tx->stamp ^ VD_SHM_STAMP_BITS;
-    uint8_t *slot = record + VD_SHM_SLOT;
-    for (; slot <= record + len; slot += VD_SHM_SLOT)
-        if (VD_UNLIKELY(looks_stamped(slot, next_stamp)))
-            tx->clear_next_lap = true;
-    for (; slot < next; slot += VD_SHM_SLOT)
+    for (uint8_t *slot = next - VD_SHM_SLOT; slot > record + len; slot -= VD_SHM_SLOT)
         slot[VD_SHM_WORD - 1] = 0; /* beyond the payload: the top of an old stamp */
     publish(shm, vd_shm_word(kind, len), next);
     vd_shm_notify(shm, VD_SHM_BELL_DATA);
+    tx->clear_next_lap |= looks_stamped(tx, record, len);
 
     tx->warm = next + VD_CACHE_LINE;
     tx->warm_end = next + (next - record);
