@@ -3,20 +3,21 @@
 #ifndef VD_BASE_PROGRESS_H
 #define VD_BASE_PROGRESS_H
 
+#include "base/lock.h"
 #include "base/worker.h"
 
 #include <semaphore.h>
 
 /* Only a VD_WORKER_SHARED worker has this. */
 struct vd_threads {
-    pthread_mutex_t mutex;
+    struct vd_lock lock;
     unsigned depth;
-    atomic_uint contenders;  /* threads that wait for the mutex */
-    pthread_cond_t progress; /* one thread sleeps on epoll_fd, and the others on this */
-    bool asleep;             /* that thread exists */
-    unsigned followers;      /* the others */
-    unsigned waiters;        /* threads of the program in a blocking call */
-    unsigned watchers;       /* those of them whose condition any call might fulfil */
+    atomic_uint contenders;       /* threads that wait for the lock */
+    struct vd_condition progress; /* one thread sleeps on epoll_fd, and the others on this */
+    bool asleep;                  /* that thread exists */
+    unsigned followers;           /* the others */
+    unsigned waiters;             /* threads of the program in a blocking call */
+    unsigned watchers;            /* those of them whose condition any call might fulfil */
 
     /* VD_WORKER_AUTO */
     bool running, stop, parked;

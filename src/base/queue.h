@@ -94,8 +94,8 @@ int vd_queue_take_any(struct vd_queue *queue, struct vd_completion *out, int max
 /* Returns how many it moved to @out. None and one, which is what latency depends on, need no call. */
 VD_INLINE int vd_queue_take(struct vd_queue *queue, struct vd_completion *out, int max)
 {
-    if (queue->next > queue->first + 1 || queue->wrapped || queue->overflow_count > 0 ||
-        !vd_list_empty(&queue->delivered))
+    if (queue->next > queue->first + 1 ||
+        VD_UNLIKELY(queue->wrapped || queue->overflow_count > 0 || !vd_list_empty(&queue->delivered)))
         return vd_queue_take_any(queue, out, max);
     if (queue->next == queue->first || max <= 0)
         return 0;

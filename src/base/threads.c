@@ -17,16 +17,21 @@ static void *self(void)
     return __builtin_thread_pointer();
 }
 
-void vd_threads_retake(struct vd_worker *worker, unsigned depth)
+VD_INLINE void own(struct vd_worker *worker, struct vd_threads *threads, unsigned depth)
 {
-    struct vd_threads *threads = worker->threads;
-    if (pthread_mutex_trylock(&threads->mutex) != 0) {
-        threads->contenders++;
-        pthread_mutex_lock(&threads->mutex);
-        threads->contenders--;
-    }
     atomic_store_explicit(&worker->owner, self(), memory_order_relaxed);
     threads->depth = depth;
+}
+
+VD_NOINLINE void vd_threads_retake(struct vd_worker *worker, unsigned depth)
+{
+    struct vd_threads *threads = worker->threads;
+    if (!vd_lock_try(&threads->lock)) {
+        threads->contenders++;
+        vd_lock_wait(&threads->lock);
+        threads->contenders--;
+    }
+    own(worker, threads, depth);
 }
 
 unsigned vd_threads_release(struct vd_worker *worker)
@@ -34,20 +39,18 @@ unsigned vd_threads_release(struct vd_worker *worker)
     struct vd_threads *threads = worker->threads;
     const unsigned depth = threads->depth;
     atomic_store_explicit(&worker->owner, NULL, memory_order_relaxed);
-    pthread_mutex_unlock(&threads->mutex);
+    vd_lock_give(&threads->lock);
     return depth;
 }
 
 void vd_threads_follow(struct vd_worker *worker, uint64_t deadline)
 {
     struct vd_threads *threads = worker->threads;
-    const struct timespec limit = vd_timespec(deadline);
     const unsigned depth = threads->depth;
     threads->followers++;
     atomic_store_explicit(&worker->owner, NULL, memory_order_relaxed);
-    pthread_cond_timedwait(&threads->progress, &threads->mutex, &limit);
-    atomic_store_explicit(&worker->owner, self(), memory_order_relaxed);
-    threads->depth = depth;
+    vd_condition_wait(&threads->progress, &threads->lock, deadline);
+    vd_threads_retake(worker, depth);
     threads->followers--;
 }
 
@@ -64,26 +67,28 @@ void vd_threads_publish(struct vd_worker *worker)
 {
     struct vd_threads *threads = worker->threads;
     if (threads->followers > 0)
-        pthread_cond_broadcast(&threads->progress);
+        vd_condition_broadcast(&threads->progress);
     if (threads->asleep)
         vd_loop_announce(worker, true);
     signal_ready(worker);
 }
 
-void vd_worker_enter_guarded(struct vd_worker *worker)
+void vd_worker_lock(struct vd_worker *worker)
 {
     struct vd_threads *threads = worker->threads;
     if (!threads)
         return;
     if (atomic_load_explicit(&worker->owner, memory_order_relaxed) == self())
         threads->depth++;
+    else if (VD_LIKELY(vd_lock_try(&threads->lock)))
+        own(worker, threads, 1);
     else
         vd_threads_retake(worker, 1);
 }
 
 /* The call may have made work for whoever sleeps: a thread of ours, or the program on its descriptor.
  * On a shared worker it may still sleep there after another thread's poll has ended the arming. */
-static VD_NOINLINE void tell_sleepers(struct vd_worker *worker)
+static void tell_sleepers(struct vd_worker *worker)
 {
     const struct vd_threads *threads = worker->threads;
     const bool completions = !vd_queue_empty(&worker->queue);
@@ -97,25 +102,22 @@ static VD_NOINLINE void tell_sleepers(struct vd_worker *worker)
         signal_ready(worker);
 }
 
-void vd_worker_leave_guarded(struct vd_worker *worker)
+static VD_NOINLINE void leave_sleepers(struct vd_worker *worker)
 {
-    struct vd_threads *threads = worker->threads;
-    if (threads && --threads->depth > 0)
-        return;
-    if (!threads || threads->asleep || threads->ready_wanted || worker->fd_in_use)
-        tell_sleepers(worker);
-    if (threads)
+    tell_sleepers(worker);
+    if (worker->threads)
         vd_threads_release(worker);
-}
-
-void vd_worker_lock(struct vd_worker *worker)
-{
-    vd_worker_enter_guarded(worker);
 }
 
 void vd_worker_unlock(struct vd_worker *worker)
 {
-    vd_worker_leave(worker);
+    struct vd_threads *threads = worker->threads;
+    if (threads && --threads->depth > 0)
+        return;
+    if (VD_UNLIKELY(worker->fd_in_use || (threads && (threads->asleep || threads->ready_wanted))))
+        leave_sleepers(worker);
+    else if (threads)
+        vd_threads_release(worker);
 }
 
 void vd_threads_begin_wait(struct vd_threads *threads)
@@ -175,9 +177,9 @@ static void work_a_shift(struct vd_worker *worker)
             return;
         const size_t before = vd_queue_length(&worker->queue);
         const unsigned round = worker->round;
-        vd_worker_leave_guarded(worker);
+        vd_worker_unlock(worker);
         threads->notify(threads->notify_arg);
-        vd_worker_enter_guarded(worker);
+        vd_worker_lock(worker);
         threads->notified = worker->round == round ? before : 0; /* if it did not poll, do not tell it the same again */
     }
 }
@@ -188,20 +190,20 @@ static void *run_thread(void *arg)
     struct vd_threads *threads = worker->threads;
     atomic_store(&threads->thread_self, self());
     pthread_setname_np(pthread_self(), "viaduct");
-    vd_worker_enter_guarded(worker);
+    vd_worker_lock(worker);
     while (!threads->stop) {
         const bool park = threads->waiters > 0;
         threads->parked = park;
         if (!park)
             work_a_shift(worker);
-        vd_worker_leave_guarded(worker);
+        vd_worker_unlock(worker);
         const struct timespec never = vd_timespec(VD_NEVER);
         if (park) /* not sem_wait(): programs older than POSIX semaphores define their own */
             sem_clockwait(&threads->kick, CLOCK_MONOTONIC, &never);
         stand_back(threads);
-        vd_worker_enter_guarded(worker);
+        vd_worker_lock(worker);
     }
-    vd_worker_leave_guarded(worker);
+    vd_worker_unlock(worker);
     return NULL;
 }
 
@@ -225,11 +227,6 @@ int vd_threads_open(struct vd_worker *worker, const struct vd_worker_opts *opts)
     struct vd_threads *threads = calloc(1, sizeof(*threads));
     if (!threads)
         return -ENOMEM;
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&threads->progress, &monotonic);
-    pthread_mutex_init(&threads->mutex, NULL);
     sem_init(&threads->kick, 0, 0);
     threads->ready_fd = -1;
     worker->threads = threads;
@@ -246,11 +243,11 @@ void vd_threads_stop(struct vd_worker *worker)
     struct vd_threads *threads = worker->threads;
     if (!threads || !threads->running)
         return;
-    vd_worker_enter_guarded(worker);
+    vd_worker_lock(worker);
     threads->stop = true;
     vd_loop_announce(worker, true);
-    pthread_cond_broadcast(&threads->progress);
-    vd_worker_leave_guarded(worker);
+    vd_condition_broadcast(&threads->progress);
+    vd_worker_unlock(worker);
     sem_post(&threads->kick);
     pthread_join(threads->thread, NULL);
 }
@@ -262,7 +259,5 @@ void vd_threads_close(struct vd_worker *worker)
         return;
     vd_fd_close(&threads->ready_fd);
     sem_destroy(&threads->kick);
-    pthread_cond_destroy(&threads->progress);
-    pthread_mutex_destroy(&threads->mutex);
     free(threads);
 }

@@ -19,7 +19,8 @@
 VD_INLINE bool progress(struct vd_worker *worker)
 {
     const bool worked = vd_loop_progress(worker);
-    if (worker->threads && worked)
+    const struct vd_threads *threads = worker->threads;
+    if (worked && threads && VD_UNLIKELY(threads->followers > 0 || threads->asleep || threads->ready_wanted))
         vd_threads_publish(worker);
     return worked;
 }
@@ -54,7 +55,7 @@ static int sleep_on_epoll(struct vd_worker *worker, uint64_t now, uint64_t deadl
         vd_threads_retake(worker, depth);
         threads->asleep = false;
         if (threads->followers > 0) /* the signal may have been meant for one of them */
-            pthread_cond_broadcast(&threads->progress);
+            vd_condition_broadcast(&threads->progress);
     }
     return status;
 }
@@ -107,7 +108,7 @@ int vd_wait_for(struct vd_worker *worker, bool (*done)(void *arg), void *arg, ui
 {
     const int status = spin_then_sleep(worker, done, arg, deadline);
     if (worker->threads && worker->threads->followers > 0) /* one of them takes over */
-        pthread_cond_broadcast(&worker->threads->progress);
+        vd_condition_broadcast(&worker->threads->progress);
     return status;
 }
 
@@ -133,26 +134,33 @@ int vd_worker_run_until(struct vd_worker *worker, bool (*done)(void *arg), void 
     return status;
 }
 
-static VD_NOINLINE int poll_guarded(struct vd_worker *worker, struct vd_completion *out, int max)
+static VD_NOINLINE int poll_inside(struct vd_worker *worker, struct vd_completion *out, int max)
 {
-    const bool outermost = !vd_worker_at_hand(worker);
-    if (outermost)
-        vd_worker_enter_guarded(worker);
     if (worker->threads)
         vd_threads_visit(worker->threads);
     progress(worker);
-    const int count = vd_queue_take(&worker->queue, out, max);
-    if (outermost)
-        vd_worker_leave_guarded(worker);
+    return vd_queue_take(&worker->queue, out, max);
+}
+
+static VD_NOINLINE int poll_guarded(struct vd_worker *worker, struct vd_completion *out, int max)
+{
+    vd_worker_lock(worker);
+    const int count = poll_inside(worker, out, max);
+    vd_worker_unlock(worker);
     return count;
+}
+
+static VD_NOINLINE int poll_unguarded(struct vd_worker *worker, struct vd_completion *out, int max)
+{
+    vd_loop_progress(worker);
+    return vd_queue_take(&worker->queue, out, max);
 }
 
 int vd_poll(struct vd_worker *worker, struct vd_completion *out, int max)
 {
-    if (VD_UNLIKELY(worker->guarded))
-        return poll_guarded(worker, out, max);
-    vd_loop_progress(worker);
-    return vd_queue_take(&worker->queue, out, max);
+    if (VD_LIKELY(!worker->guarded))
+        return poll_unguarded(worker, out, max);
+    return vd_worker_at_hand(worker) ? poll_inside(worker, out, max) : poll_guarded(worker, out, max);
 }
 
 struct waiter {

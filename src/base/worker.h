@@ -106,9 +106,6 @@ struct vd_worker {
     struct vd_queue queue;
 };
 
-void vd_worker_enter_guarded(struct vd_worker *worker);
-void vd_worker_leave_guarded(struct vd_worker *worker);
-
 /* Whether a call may leave out the bracket: there is none, or this thread is inside one, whose end will do. */
 static inline bool vd_worker_at_hand(const struct vd_worker *worker)
 {
@@ -119,13 +116,13 @@ static inline bool vd_worker_at_hand(const struct vd_worker *worker)
 static inline void vd_worker_enter(struct vd_worker *worker)
 {
     if (worker->guarded)
-        vd_worker_enter_guarded(worker);
+        vd_worker_lock(worker);
 }
 
 static inline void vd_worker_leave(struct vd_worker *worker)
 {
     if (worker->guarded)
-        vd_worker_leave_guarded(worker);
+        vd_worker_unlock(worker);
 }
 
 /*

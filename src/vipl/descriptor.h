@@ -35,6 +35,28 @@ ALWAYS_INLINE struct region *desc_locate(const struct vi *vi, const VIP_DESCRIPT
     return region_covers(home, start, sizeof(desc->CS) + read * sizeof(VIP_DESCRIPTOR_SEGMENT)) ? home : NULL;
 }
 
+/* Returns the region @key if it was used lately and @vi may reach the @len bytes at @start in it, or else NULL. */
+ALWAYS_INLINE struct region *recent_region(const struct nic *nic, const struct vi *vi, uint32_t key, const void *start,
+                                           size_t len)
+{
+    struct region *region = nic->recent[key % RECENT_REGIONS];
+    return region && region->key == key && (region->ptag == vi->ptag || !vi->ptag) &&
+                   region_covers(region, (uintptr_t)start, len)
+               ? region
+               : NULL;
+}
+
+/* Whether @desc is plainly a good send or receive of one segment with no flag. If so, sets its two regions. */
+ALWAYS_INLINE bool desc_is_simple(const struct nic *nic, const struct vi *vi, const VIP_DESCRIPTOR *desc, uint32_t key,
+                                  struct region **home, struct region **data)
+{
+    const VIP_DATA_SEGMENT *segment = &desc->DS[0].Local;
+    return (uintptr_t)desc % VIP_DESCRIPTOR_ALIGNMENT == 0 &&
+           (*home = recent_region(nic, vi, key, desc, sizeof(desc->CS) + sizeof(*segment))) && desc->CS.SegCount == 1 &&
+           desc->CS.Control == VIP_CONTROL_OP_SENDRECV && desc->CS.Reserved == 0 &&
+           (*data = recent_region(nic, vi, segment->Handle, segment->Data.Address, segment->Length));
+}
+
 /* The VIP_STATUS_OP_* value for a descriptor of the send queue. */
 ALWAYS_INLINE uint32_t desc_send_op(const VIP_DESCRIPTOR *desc)
 {

@@ -75,8 +75,6 @@ ALWAYS_INLINE int submit(const struct vi *vi, const struct work *work, const str
     const bool is_read = (work->status & VIP_STATUS_OP_MASK) == VIP_STATUS_OP_RDMA_READ;
     if ((control->Control & VIP_CONTROL_IMMEDIATE) && !is_read)
         flags |= VD_IMM;
-    if (!work_is_rdma(work) && flags == VD_INJECT && pieces->count == 1)
-        return vd_inject(vi->conn, pieces->iov->iov_base, pieces->iov->iov_len);
     if (!work_is_rdma(work)) {
         const struct vd_send_args args = {.iov = pieces->iov,
                                           .iov_count = pieces->count,
@@ -96,13 +94,18 @@ ALWAYS_INLINE int submit(const struct vi *vi, const struct work *work, const str
     return is_read ? vd_getmsg(vi->conn, &args) : vd_putmsg(vi->conn, &args);
 }
 
+ALWAYS_INLINE bool may_inject(const struct vi *vi, uint32_t len)
+{
+    return len <= VD_INJECT_MAX && len <= vi->attributes.MaxTransferSize &&
+           vi->attributes.ReliabilityLevel != VIP_SERVICE_RELIABLE_RECEPTION;
+}
+
 /* What is complete once it has left needs no completion from the engine, and so no progress call to fetch one. */
 ALWAYS_INLINE bool send_at_once(const struct vi *vi, const struct work *work)
 {
     const VIP_CONTROL_SEGMENT *control = &work->desc->CS;
-    if (vi->state != VIP_STATE_CONNECTED || vi->send.unissued || control->Length > VD_INJECT_MAX ||
-        (control->Control & (VIP_CONTROL_QFENCE | VIP_CONTROL_OP_RDMAREAD)) ||
-        vi->attributes.ReliabilityLevel == VIP_SERVICE_RELIABLE_RECEPTION)
+    if (vi->state != VIP_STATE_CONNECTED || vi->send.unissued || !may_inject(vi, control->Length) ||
+        (control->Control & (VIP_CONTROL_QFENCE | VIP_CONTROL_OP_RDMAREAD)))
         return false;
     struct iovec iov[MAX_SEGMENTS];
     struct pieces pieces = {.iov = iov};
@@ -236,10 +239,9 @@ static NOINLINE void complete_in_error(struct vi *vi, struct work *work, const s
         vi_break(vi);
 }
 
-void queue_complete(struct nic *nic, const struct vd_completion *completion)
+ALWAYS_INLINE void complete(struct nic *nic, struct queue *queue, struct work *work,
+                            const struct vd_completion *completion)
 {
-    struct work *work = completion->context;
-    struct queue *queue = work->queue;
     struct vi *vi = queue->vi;
     vi->in_engine--;
     if (work->recalls > 0) {
@@ -263,6 +265,12 @@ void queue_complete(struct nic *nic, const struct vd_completion *completion)
         publish(nic, queue);
     else
         vi_advance(vi);
+}
+
+void queue_complete(struct nic *nic, const struct vd_completion *completion)
+{
+    struct work *work = completion->context;
+    complete(nic, work->queue, work, completion);
 }
 
 void queue_release(struct queue *queue)
@@ -314,26 +322,31 @@ ALWAYS_INLINE struct work *enqueue(struct nic *nic, struct queue *queue, struct 
     return work;
 }
 
-ALWAYS_INLINE void post_send(struct nic *nic, struct vi *vi, struct work draft)
+/* The message has left, and the books are kept while it travels. */
+ALWAYS_INLINE void enqueue_sent(struct nic *nic, struct vi *vi, struct work draft)
 {
-    /* The message leaves first, and the books are kept while it travels. */
-    if (send_at_once(vi, &draft)) {
-        draft.status |= VIP_STATUS_DONE;
-        enqueue(nic, &vi->send, draft);
-        publish(nic, &vi->send);
+    draft.status |= VIP_STATUS_DONE;
+    enqueue(nic, &vi->send, draft);
+    publish(nic, &vi->send);
+}
+
+static void post_send(struct nic *nic, struct vi *vi, const struct work *draft)
+{
+    if (send_at_once(vi, draft)) {
+        enqueue_sent(nic, vi, *draft);
         return;
     }
-    struct work *work = enqueue(nic, &vi->send, draft);
+    struct work *work = enqueue(nic, &vi->send, *draft);
     if (!vi->send.unissued) { /* or else it waits with those before it */
         vi->send.unissued = work;
         queues_advance(vi);
     }
 }
 
-ALWAYS_INLINE void post_recv(struct nic *nic, struct vi *vi, struct work draft)
+static void post_recv(struct nic *nic, struct vi *vi, struct work *draft)
 {
-    const bool issued = !vi->recv.unissued && vi->conn && issue_recv(nic, vi, &draft, nic->spare_work);
-    struct work *work = enqueue(nic, &vi->recv, draft);
+    const bool issued = !vi->recv.unissued && vi->conn && issue_recv(nic, vi, draft, nic->spare_work);
+    struct work *work = enqueue(nic, &vi->recv, *draft);
     nic->receives++;
     if (!issued && !vi->recv.unissued) {
         vi->recv.unissued = work;
@@ -341,65 +354,81 @@ ALWAYS_INLINE void post_recv(struct nic *nic, struct vi *vi, struct work draft)
     }
 }
 
-ALWAYS_INLINE void post_draft(struct nic *nic, struct vi *vi, bool is_recv, struct work draft)
+static NOINLINE VIP_RETURN post_any(struct nic *nic, struct queue *queue, VIP_DESCRIPTOR *desc, VIP_MEM_HANDLE key)
 {
-    if (is_recv)
-        post_recv(nic, vi, draft);
-    else
-        post_send(nic, vi, draft);
-}
-
-static NOINLINE void post_any(struct nic *nic, struct vi *vi, const struct work *draft)
-{
-    post_draft(nic, vi, draft->queue->is_recv, *draft);
-}
-
-ALWAYS_INLINE VIP_RETURN post(struct vi *vi, bool is_recv, VIP_DESCRIPTOR *desc, VIP_MEM_HANDLE key)
-{
-    struct nic *nic = desc ? nic_enter(vi, KIND_VI) : NULL;
-    if (!nic)
-        return VIP_INVALID_PARAMETER;
-    struct queue *queue = queue_of(vi, is_recv);
-    uint16_t segments;
-    struct region *home = desc_locate(vi, desc, key, &segments);
-    if (!home || queue->count == MAX_QUEUED || (is_recv && nic->receives == MAX_RECEIVES)) {
-        refuse_post(queue, home ? VIP_ERROR_VI_OVERRUN : VIP_ERROR_POST_DESC, desc);
-        return nic_leave(nic, VIP_SUCCESS);
+    struct vi *vi = queue->vi;
+    struct work draft = {.queue = queue, .desc = desc};
+    draft.home = desc_locate(vi, desc, key, &draft.segments);
+    if (!draft.home || queue->count == MAX_QUEUED || (queue->is_recv && nic->receives == MAX_RECEIVES)) {
+        refuse_post(queue, draft.home ? VIP_ERROR_VI_OVERRUN : VIP_ERROR_POST_DESC, desc);
+        return VIP_SUCCESS;
     }
     if (!nic->spare_work)
         nic->spare_work = calloc(1, sizeof(struct work));
     if (!nic->spare_work)
-        return nic_leave(nic, VIP_ERROR_RESOURCE);
-
-    const uint32_t op = is_recv ? VIP_STATUS_OP_RECEIVE : desc_send_op(desc);
-    /* One segment of a plain message is the usual case, and gets a copy of the code with those two facts known. */
-    if (segments == 1 && (is_recv || op == VIP_STATUS_OP_SEND))
-        post_draft(nic, vi, is_recv,
-                   (struct work){.queue = queue,
-                                 .desc = desc,
-                                 .home = home,
-                                 .status = is_recv ? op : VIP_STATUS_OP_SEND,
-                                 .segments = 1});
+        return VIP_ERROR_RESOURCE;
+    draft.status = queue->is_recv ? VIP_STATUS_OP_RECEIVE : desc_send_op(desc);
+    if (queue->is_recv)
+        post_recv(nic, vi, &draft);
     else
-        post_any(nic, vi,
-                 &(struct work){.queue = queue, .desc = desc, .home = home, .status = op, .segments = segments});
-    return nic_leave(nic, VIP_SUCCESS);
+        post_send(nic, vi, &draft);
+    return VIP_SUCCESS;
+}
+
+/* The usual descriptor, when nothing is ahead of it, goes to the engine with a third of the instructions. */
+ALWAYS_INLINE bool is_usual(const struct nic *nic, const struct vi *vi, const struct queue *queue,
+                            const VIP_DESCRIPTOR *desc, VIP_MEM_HANDLE key, struct work *draft)
+{
+    return vi->state == VIP_STATE_CONNECTED && !queue->unissued && queue->count < MAX_QUEUED && nic->spare_work &&
+           desc_is_simple(nic, vi, desc, key, &draft->home, &draft->data);
 }
 
 VIP_RETURN VipPostSend(VIP_VI_HANDLE ViHandle, VIP_DESCRIPTOR *DescriptorPtr, VIP_MEM_HANDLE MemoryHandle)
 {
-    return post(ViHandle, false, DescriptorPtr, MemoryHandle);
+    struct vi *vi = ViHandle;
+    struct nic *nic = DescriptorPtr ? nic_enter(vi, KIND_VI) : NULL;
+    if (!nic)
+        return VIP_INVALID_PARAMETER;
+    const VIP_DATA_SEGMENT *data = &DescriptorPtr->DS[0].Local;
+    struct work draft = {.queue = &vi->send, .desc = DescriptorPtr, .status = VIP_STATUS_OP_SEND, .segments = 1};
+    if (!is_usual(nic, vi, &vi->send, DescriptorPtr, MemoryHandle, &draft) ||
+        data->Length != DescriptorPtr->CS.Length || !may_inject(vi, data->Length) ||
+        vd_inject(vi->conn, data->Data.Address, data->Length) != 0)
+        return nic_leave(nic, post_any(nic, &vi->send, DescriptorPtr, MemoryHandle));
+    draft.data = NULL;
+    enqueue_sent(nic, vi, draft);
+    return nic_leave(nic, VIP_SUCCESS);
 }
 
 VIP_RETURN VipPostRecv(VIP_VI_HANDLE ViHandle, VIP_DESCRIPTOR *DescriptorPtr, VIP_MEM_HANDLE MemoryHandle)
 {
-    return post(ViHandle, true, DescriptorPtr, MemoryHandle);
+    struct vi *vi = ViHandle;
+    struct nic *nic = DescriptorPtr ? nic_enter(vi, KIND_VI) : NULL;
+    if (!nic)
+        return VIP_INVALID_PARAMETER;
+    const VIP_DATA_SEGMENT *data = &DescriptorPtr->DS[0].Local;
+    struct work draft = {.queue = &vi->recv, .desc = DescriptorPtr, .status = VIP_STATUS_OP_RECEIVE, .segments = 1};
+    if (!is_usual(nic, vi, &vi->recv, DescriptorPtr, MemoryHandle, &draft) || nic->receives == MAX_RECEIVES ||
+        vd_recv(vi->conn, data->Data.Address, data->Length, nic->spare_work) != 0)
+        return nic_leave(nic, post_any(nic, &vi->recv, DescriptorPtr, MemoryHandle));
+    enqueue(nic, &vi->recv, draft);
+    draft.data->posted++;
+    vi->in_engine++;
+    nic->receives++;
+    return nic_leave(nic, VIP_SUCCESS);
 }
 
 ALWAYS_INLINE VIP_RETURN poll_queue(struct nic *nic, struct queue *queue, VIP_DESCRIPTOR **out)
 {
-    if (queue->head && queue->head == queue->unpublished)
-        nic_progress(nic);
+    struct work *awaited = queue->head;
+    if (awaited && awaited == queue->unpublished) {
+        struct vd_completion batch[BATCH];
+        const int count = vd_poll(nic->worker, batch, BATCH);
+        if (count == 1 && batch->context == awaited && batch->status == 0 && batch->op < VD_OP_REQUEST)
+            complete(nic, queue, awaited, batch);
+        else if (count > 0)
+            nic_take_in(nic, batch, count);
+    }
     return dequeue(nic, queue, out);
 }
 
