@@ -21,10 +21,11 @@ struct vd_threads {
 
     /* VD_WORKER_AUTO */
     bool running, stop, parked;
-    size_t notified;    /* completions that `notify` was told of and left queued */
-    bool ready_wanted;  /* the program has armed ready_fd */
-    int ready_fd;       /* the program's descriptor: the thread has epoll_fd */
-    atomic_uint visits; /* rises whenever the program makes progress itself */
+    size_t notified;      /* completions that `notify` was told of and left queued */
+    bool ready_wanted;    /* the program has armed ready_fd */
+    int ready_fd;         /* the program's descriptor: the thread has epoll_fd */
+    atomic_bool visiting; /* the program is inside vd_poll(), which may take longer than a nap */
+    atomic_uint visits;   /* rises whenever the program makes progress itself */
     pthread_t thread;
     _Atomic(void *) thread_self;
     sem_t kick;

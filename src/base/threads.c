@@ -141,7 +141,8 @@ static void stand_back(struct vd_threads *threads)
     for (uint64_t nap = NAP_MIN_NS;; nap = vd_min(2 * nap, NAP_MAX_NS)) {
         const unsigned before = vd_threads_visits(threads);
         const struct timespec until = vd_timespec(vd_now() + nap);
-        if (sem_clockwait(&threads->kick, CLOCK_MONOTONIC, &until) == 0 || vd_threads_visits(threads) == before)
+        if (sem_clockwait(&threads->kick, CLOCK_MONOTONIC, &until) == 0 ||
+            (vd_threads_visits(threads) == before && !atomic_load_explicit(&threads->visiting, memory_order_relaxed)))
             return;
     }
 }
@@ -172,7 +173,8 @@ static void work_a_shift(struct vd_worker *worker)
     struct shift shift = {worker, vd_threads_visits(threads)};
     threads->notified = 0;
     for (;;) {
-        vd_wait_for(worker, needs_attention, &shift, VD_NEVER);
+        if (vd_wait_for(worker, needs_attention, &shift, VD_NEVER) != 0)
+            continue; /* setuid() and its like signal every thread, whatever its mask */
         if (program_is_back(&shift))
             return;
         const size_t before = vd_queue_length(&worker->queue);

@@ -136,9 +136,14 @@ int vd_worker_run_until(struct vd_worker *worker, bool (*done)(void *arg), void 
 
 static VD_NOINLINE int poll_inside(struct vd_worker *worker, struct vd_completion *out, int max)
 {
-    if (worker->threads)
-        vd_threads_visit(worker->threads);
+    struct vd_threads *threads = worker->threads;
+    if (threads) {
+        vd_threads_visit(threads);
+        atomic_store_explicit(&threads->visiting, true, memory_order_relaxed);
+    }
     progress(worker);
+    if (threads)
+        atomic_store_explicit(&threads->visiting, false, memory_order_relaxed);
     return vd_queue_take(&worker->queue, out, max);
 }
 

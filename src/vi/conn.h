@@ -70,9 +70,11 @@ struct vd_conn_tx {
     struct vd_node posted;   /* and those that the link has */
     struct vd_node copying;  /* sends whose share we are copying */
     size_t unsent, started_count, control_count, rendezvous_count;
+    size_t at_link;              /* of the unsent operations */
     struct vd_outgoing *barrier; /* nothing starts until its exchange has got far enough */
     struct vd_ids ids;
-    bool wants_ready, wants_idle, ready_queued, pumping;
+    unsigned short_since; /* the worker's round in which the credit for bytes ran out */
+    bool short_of_credit, wants_ready, wants_idle, ready_queued, pumping;
 };
 
 struct vd_conn_rx {

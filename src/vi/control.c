@@ -118,6 +118,7 @@ void vd_control_take_credit(struct vd_conn *conn, const struct vd_packet *packet
     tx->slots += packet->id;
     tx->messages += packet->first;
     tx->bytes += packet->second;
+    tx->short_of_credit &= packet->second == 0;
     for (struct vd_node *node; tx->slots > VD_SLOTS_RESERVED && (node = vd_list_pop(&tx->controls));)
         post(VD_CONTAINER(node, struct control, node));
     vd_backlog_pump(conn);

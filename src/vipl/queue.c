@@ -341,6 +341,7 @@ static void post_send(struct nic *nic, struct vi *vi, const struct work *draft)
         vi->send.unissued = work;
         queues_advance(vi);
     }
+    nic_progress(nic); /* or the worker's thread takes a program that is busy posting for one that is away */
 }
 
 static void post_recv(struct nic *nic, struct vi *vi, struct work *draft)

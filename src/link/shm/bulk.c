@@ -10,6 +10,7 @@
 #define FAR_NS 75 /* neighbours take about 25 ns, and cores on different dies 120 */
 #define PAST_CACHE_MIN VD_KIB
 #define VOTES_MAX 3
+#define SAMPLE_GAP_NS (10 * VD_NS_PER_US) /* a load that follows another closely may find the line prefetched */
 
 /* Times a load from a line that the reader has written since our last look, less a load that hits. */
 void vd_shm_measure_distance(struct vd_shm_tx *tx)
@@ -17,6 +18,9 @@ void vd_shm_measure_distance(struct vd_shm_tx *tx)
     struct vd_shm_distance *distance = &tx->distance;
     distance->next_sample = tx->bulk_used + SAMPLE_BYTES;
     const uint64_t start = vd_now();
+    if (start - distance->sampled < SAMPLE_GAP_NS)
+        return;
+    distance->sampled = start;
     const uint64_t seen = atomic_load_explicit(&tx->area->beacon, memory_order_acquire);
     const uint64_t fetched = vd_now();
     const int64_t cost = (int64_t)(fetched - start) - (int64_t)(vd_now() - fetched);

@@ -21,7 +21,8 @@
  */
 #define KERNEL_MIN (3 * VD_MIB)
 #define KERNEL_MIN_FAR (256 * VD_KIB)
-#define TRY_KERNEL_EVERY 16
+#define TRY_KERNEL_EVERY 48
+#define KERNEL_TRIES 3 /* in a row, since the first finds nothing in the caches */
 #define TRY_STAGED_EVERY 256
 #define CHUNK_MAX (512 * VD_KIB)
 #define REVOKE_WAIT_MS 1000
@@ -84,7 +85,8 @@ static bool kernel_is_faster(struct vd_shm_costs *costs)
 {
     const bool kernel = costs->kernel * 4 / 7 <= costs->staged;
     /* The kernel's cost shows only while it is used. A rise shows by itself, so staging needs trying more rarely. */
-    return kernel != (++costs->choices % (kernel ? TRY_STAGED_EVERY : TRY_KERNEL_EVERY) == 0);
+    costs->choices++;
+    return kernel ? costs->choices % TRY_STAGED_EVERY != 0 : costs->choices % TRY_KERNEL_EVERY < KERNEL_TRIES;
 }
 
 static bool begin(struct vd_link *link, struct vd_share *share)

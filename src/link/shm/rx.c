@@ -41,13 +41,15 @@ static void too_long(struct vd_shm *shm)
     vd_shm_end(shm, -EMSGSIZE, "the peer sent a message over our limit");
 }
 
-static void copy_out(struct vd_shm *shm, struct vd_cursor *to, const uint8_t *payload, const struct vd_shm_piece *piece)
+static void copy_out(struct vd_shm *shm, struct vd_cursor *to, const uint8_t *payload, const struct vd_shm_piece *piece,
+                     bool ordered)
 {
     struct vd_shm_costs *costs = &shm->rx.costs;
     const bool timed = piece->place == VD_SHM_IN_BULK && vd_min(piece->len, to->left) >= TIMED_MIN &&
                        costs->pieces++ % TIMED_EVERY == 0;
     const uint64_t began = timed ? vd_now() : 0;
-    const size_t len = vd_cursor_write(to, payload, piece->len);
+    const size_t len =
+        ordered ? vd_cursor_write_ordered(to, payload, piece->len) : vd_cursor_write(to, payload, piece->len);
     if (timed)
         vd_shm_note_cost(&costs->staged, began, len);
 }
@@ -74,7 +76,7 @@ static void take_send(struct vd_shm *shm, const struct vd_shm_piece *piece, cons
         link->sink = (struct vd_cursor){0};
         link->handler->message(link, payload, piece->len, more);
     } else {
-        copy_out(shm, &link->sink, payload, piece);
+        copy_out(shm, &link->sink, payload, piece, false);
         if (!more)
             link->handler->rest(link, rx->send_len);
     }
@@ -91,10 +93,7 @@ static void take_write(struct vd_shm *shm, const struct vd_shm_piece *piece, con
         vd_shm_refuse(shm, VD_REMOTE_WRITE);
         return;
     }
-    if (shm->link.ordered)
-        vd_cursor_write_ordered(&target, payload, piece->len);
-    else
-        copy_out(shm, &target, payload, piece);
+    copy_out(shm, &target, payload, piece, shm->link.ordered);
     vd_link_release(piece->key);
 }
 

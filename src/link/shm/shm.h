@@ -30,6 +30,7 @@ struct vd_shm_tx {
     uint64_t bulk_used, bulk_taken;
     struct vd_shm_distance {
         uint64_t next_sample; /* in bulk bytes */
+        uint64_t sampled;     /* when */
         uint64_t last_seen;
         int votes;
         bool far;
