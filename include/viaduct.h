@@ -230,7 +230,8 @@ int vd_wait(struct vd_worker *worker, struct vd_completion *out, int max, int ti
  * and copy it to @out. Completions of other kinds that come before it are dropped, and so is this one if @out is NULL.
  * A request that is dropped is rejected, and a mapping is unmapped. @timeout_ms may be VD_FOREVER.
  * Return: that completion's status; -EAGAIN after the time-out; -EINTR after vd_worker_wake() or a signal handler, as
- * for vd_wait(). No completion has those two, and they leave operations under way. vd_worker_error() says more.
+ * for vd_wait(). No completion has those two, and they leave operations under way. Once every connection has ended,
+ * a wait for anything but a request fails with the status that ended the newest. vd_worker_error() says more.
  */
 int vd_await(struct vd_worker *worker, unsigned op, struct vd_completion *out, int timeout_ms);
 
@@ -399,7 +400,8 @@ int vd_reject(struct vd_conn *conn, const void *private_data, size_t len);
 /**
  * Close @conn gracefully: receives that wait for it are cancelled and messages held from it are dropped, while what was
  * sent or posted is still delivered, within the worker's time-out. VD_OP_CLOSE follows all its other completions. The
- * handle stays valid for vd_conn_query() and its like until the poll after the one that returns VD_OP_CLOSE.
+ * handle stays valid for vd_conn_query() and its like until the poll after the one that returns VD_OP_CLOSE, by
+ * whichever thread: where several poll, hold vd_worker_lock() from a poll until its completions are dealt with.
  * Until then it is harmless to close it again, and vd_abort() cuts the close short. NULL is ignored.
  */
 void vd_close(struct vd_conn *conn);
@@ -517,7 +519,7 @@ int vd_recvmsg(struct vd_worker *worker, const struct vd_recv_args *args);
 /**
  * Describe in *@info the held message that @args would receive; only its flags, tag, ignore and source count. Makes no
  * progress. Unless @claim is NULL, also set the message aside for vd_recv_claimed().
- * Return: 0; -ENOMSG if there is none.
+ * Return: 0; -ENOMSG if there is none; -EINVAL.
  */
 int vd_probe(struct vd_worker *worker, const struct vd_recv_args *args, struct vd_completion *info,
              struct vd_message **claim);
@@ -574,7 +576,8 @@ void vd_mr_deregister(struct vd_mr *mr);
 
 /*
  * The target takes no part but to make progress. What follows a put on its connection takes effect after it; a get may
- * see later puts unless they have VD_FENCE. These calls fail as the sends do.
+ * see later puts unless they have VD_FENCE. These calls fail as the sends do. Taking away a region, or the right to
+ * it, while a put or get is moving its bytes breaks the connection, even under VD_UNRELIABLE.
  */
 
 /** Write @len bytes to @remote_addr in the peer's region @key. */

@@ -9,8 +9,7 @@
 #include <string.h>
 
 #define VD_QUEUE_SLOTS 1024
-#define VD_QUEUE_SOFT_MAX 65536  /* with so many waiting, new sends get -EAGAIN */
-#define VD_QUEUE_HARD_MAX 262144 /* with so many, the worker reads nothing from its peers */
+#define VD_QUEUE_HARD_MAX 262144 /* with so many waiting, the worker reads nothing from its peers */
 
 /* Storage for one completion, inside whatever it reports on. Not to be queued again until `release`. */
 struct vd_event {

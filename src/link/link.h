@@ -186,7 +186,7 @@ struct vd_link {
     /* link.c's. */
     struct vd_window *windows;
     uint32_t window_key;
-    uint64_t accesses; /* by the peer, to our memory: a sign of life */
+    uint64_t accesses; /* by the peer, to a sink or to memory with a key: a sign of life */
     bool destroyed;
     struct vd_task reaper;
 };

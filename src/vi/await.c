@@ -7,10 +7,8 @@
 /* A connection that has ended knows the cause better than the status does. */
 static bool explain(struct vd_worker *worker, const struct vd_completion *done)
 {
-    vd_worker_enter(worker);
     const bool ended = done->conn && done->conn->state == VD_CONN_ENDED;
     vd_worker_fail(worker, done->status, "%s", ended ? done->conn->setup.error : vd_strerror(done->status));
-    vd_worker_leave(worker);
     return ended;
 }
 
@@ -23,36 +21,56 @@ static void drop(const struct vd_completion *done)
         vd_unmap(done->buf, done->len);
 }
 
-static int give_up(struct vd_worker *worker, bool expired)
+/* Returns the newest connection if all have ended and nothing else could yield @op, or else NULL. */
+static const struct vd_conn *last_hope(struct vd_worker *worker, unsigned op)
 {
-    vd_worker_enter(worker);
-    const int status = expired ? vd_worker_fail(worker, -EAGAIN, "the completion did not come in time")
-                               : vd_worker_fail(worker, -EINTR, "a wake or a signal ended the wait");
-    vd_worker_leave(worker);
-    return status;
+    struct vd_engine *engine = vd_engine_if_any(worker);
+    const struct vd_conn *conn = NULL;
+    if (!engine || op == VD_OP_REQUEST || worker->layers[VD_LAYER_SMBD] || !vd_queue_empty(&worker->queue))
+        return NULL;
+    VD_EACH (node, &engine->conns) {
+        conn = VD_CONTAINER(node, struct vd_conn, node);
+        if (conn->state != VD_CONN_ENDED)
+            return NULL;
+    }
+    return conn && !conn->closing ? conn : NULL;
+}
+
+static int await_op(struct vd_worker *worker, unsigned op, struct vd_completion *done, int timeout_ms)
+{
+    const uint64_t deadline = vd_deadline(timeout_ms);
+    int explained = 0;         /* a failed connect comes before the receives that it fails, which name no connection */
+    size_t in_time = SIZE_MAX; /* completions that were queued when the time ran out */
+    while (in_time-- > 0) {
+        const struct vd_conn *ended = last_hope(worker, op);
+        if (ended)
+            return vd_worker_fail(worker, ended->setup.status, "%s", ended->setup.error);
+        if (vd_wait(worker, done, 1, timeout_ms) == 0)
+            break;
+        if (done->status != 0 && (done->conn || done->status != explained) && explain(worker, done))
+            explained = done->status;
+        if (done->op == op)
+            return 0;
+        drop(done);
+        if (deadline == VD_NEVER)
+            continue;
+        timeout_ms = (int)((deadline - vd_min(vd_now(), deadline) + VD_NS_PER_MS - 1) / VD_NS_PER_MS);
+        if (timeout_ms == 0)
+            in_time = vd_min(in_time, vd_queue_length(&worker->queue));
+    }
+    return vd_now() >= deadline ? vd_worker_fail(worker, -EAGAIN, "the completion did not come in time")
+                                : vd_worker_fail(worker, -EINTR, "a wake or a signal ended the wait");
 }
 
 int vd_await(struct vd_worker *worker, unsigned op, struct vd_completion *out, int timeout_ms)
 {
-    const uint64_t deadline = vd_deadline(timeout_ms);
     struct vd_completion done = {0};
-    int explained = 0; /* a failed connect comes before the receives that it fails, which name no connection */
-    for (;;) {
-        if (vd_wait(worker, &done, 1, timeout_ms) == 0)
-            return give_up(worker, vd_now() >= deadline);
-        if (done.status != 0 && (done.conn || done.status != explained) && explain(worker, &done))
-            explained = done.status;
-        if (done.op == op)
-            break;
-        drop(&done);
-        if (deadline == VD_NEVER)
-            continue;
-        const uint64_t now = vd_now();
-        timeout_ms = (int)((deadline - vd_min(now, deadline) + VD_NS_PER_MS - 1) / VD_NS_PER_MS);
-    }
-    if (out)
+    vd_worker_enter(worker); /* so that no other thread's poll frees a connection that `done` names */
+    const int status = await_op(worker, op, &done, timeout_ms);
+    if (status == 0 && out)
         *out = done;
-    else
+    else if (status == 0)
         drop(&done);
-    return done.status;
+    vd_worker_leave(worker);
+    return status == 0 ? done.status : status;
 }

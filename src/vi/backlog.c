@@ -50,7 +50,7 @@ static void queue_ready(struct vd_conn *conn)
 
 static bool is_full(struct vd_conn *conn)
 {
-    if (conn->worker->queue.overflow_count >= VD_QUEUE_SOFT_MAX) {
+    if (conn->engine->unreported >= VD_UNREPORTED_MAX) {
         queue_ready(conn); /* behind the completions that are in the way */
         return true;
     }
@@ -80,7 +80,7 @@ static bool can_start(struct vd_outgoing *op)
 {
     const struct vd_conn *conn = op->conn;
     if (conn->state != VD_CONN_OPEN || conn->tx.barrier || !vd_has_slot(conn) ||
-        (op->request.flags & VD_FENCE && conn->tx.started_count > 0))
+        conn->tx.started_count >= (op->request.flags & VD_FENCE ? 1 : VD_STARTED_MAX))
         return false;
     return op->request.op == VD_OP_SEND ? vd_send_can_start(op) : vd_rma_can_start(op);
 }

@@ -19,6 +19,7 @@
 
 #define VD_UNSENT_MAX 4096               /* operations that wait for the link or for credit */
 #define VD_STARTED_MAX 262144            /* operations that wait for the peer */
+#define VD_UNREPORTED_MAX 65536          /* operations of a worker whose completions have not been taken */
 #define VD_OWED_MAX (3 * VD_STARTED_MAX) /* answers and transfers that a peer's operations can need at once */
 #define VD_RECEIVES_MAX 1048576
 #define VD_COPY_SLICE VD_MIB /* copied directly in one round of progress */
@@ -46,6 +47,7 @@ struct vd_engine {
     struct vd_worker *worker;
     struct vd_pool receives, messages, outgoing, transfers, controls, notices;
     struct vd_source *sources;
+    size_t unreported; /* counted apart from what peers cause, so that no peer can hold up our sends to others */
     size_t dead_sources;
     uint64_t live_source; /* the latest that a receive found alive, until any ends */
     uint64_t last_source;
@@ -58,7 +60,7 @@ struct vd_engine {
 };
 
 struct vd_conn_tx {
-    size_t fast_len;   /* a plain send or put that is shorter may bypass the backlog; 0 while none may */
+    size_t fast_len;   /* a plain send that is shorter may bypass the backlog; 0 while none may */
     uint32_t sequence; /* of the next eager packet */
     uint32_t messages; /* credit */
     uint64_t bytes;
@@ -138,6 +140,8 @@ struct vd_conn {
 struct vd_engine *vd_engine_create(struct vd_worker *worker);
 /* Queues news of @conn that has no storage of its own. */
 void vd_conn_notice(struct vd_conn *conn, const struct vd_completion *completion);
+
+/* source.c */
 uint64_t vd_source_invent(struct vd_engine *engine);
 /* @name may be 0 for the one that @conn was made with. */
 int vd_source_join(struct vd_conn *conn, uint64_t name);

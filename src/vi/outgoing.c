@@ -8,6 +8,7 @@
 static void release(struct vd_event *event)
 {
     struct vd_outgoing *op = VD_CONTAINER(event, struct vd_outgoing, event);
+    op->engine->unreported--;
     vd_pool_put(&op->engine->outgoing, op);
 }
 
@@ -15,6 +16,7 @@ void vd_outgoing_complete(struct vd_outgoing *op, int status)
 {
     free(op->copy);
     op->copy = NULL;
+    op->engine->unreported++;
     op->event.release = release;
     op->event.completion.status = status;
     if (status != 0)

@@ -229,6 +229,8 @@ static int probe(struct vd_engine *engine, const struct vd_recv_args *args, stru
                  struct vd_message **claim)
 {
     const struct vd_pattern pattern = pattern_of(args);
+    if (args->flags & ~(VD_TAGGED | MODES))
+        return -EINVAL;
     struct vd_message *message = engine ? find_held(vd_matcher_for(engine, args->flags), &pattern) : NULL;
     if (!message)
         return -ENOMSG;

@@ -108,6 +108,8 @@ static void a_bad_receive_leaves_a_claim_standing(struct side *s)
     if (!is_server)
         return;
     pieces[0] = (struct iovec){buffer(8), 8};
+    assert_status(vd_probe(s->worker, &(struct vd_recv_args){.flags = UNKNOWN_FLAG}, &(struct vd_completion){0}, NULL),
+                  -EINVAL);
     assert_status(vd_probe(s->worker, &(struct vd_recv_args){0}, &(struct vd_completion){0}, &claim), 0);
     assert_status(vd_recv_claimed(claim, &(struct vd_recv_args){pieces, VD_IOV_MAX + 1, .flags = 0}), -EINVAL);
     assert_status(vd_recv_claimed(claim, &(struct vd_recv_args){pieces, 1, .flags = UNKNOWN_FLAG}), -EINVAL);

@@ -249,6 +249,29 @@ static void ready_follows_sends_that_the_peer_only_holds(struct side *s)
     assert_status(try_send(s, data, len, VD_DELIVERED, sent), 0);
 }
 
+static void news_that_a_peer_piles_up_does_not_hold_our_sends_back(struct side *s)
+{
+    const size_t count = 70000;
+    if (config->remote)
+        skip_because("too many operations for two slow machines");
+    meet(s, NULL);
+    const struct region region = share(s, 8, VD_REMOTE_WRITE);
+    if (!is_server) {
+        for (size_t i = 0; i < count; i++)
+            post_put(s, &region, 8, &region, 0, .flags = VD_IMM, .imm = i);
+        post_send(s, NULL, 0, 0);
+        post_recv(s, NULL, 0, 0);
+        side_expect(s, VD_OP_RECV, 0);
+        return;
+    }
+    const int64_t deadline = clock_ms() + patience_ms();
+    for (struct vd_completion info; vd_probe(s->worker, &(struct vd_recv_args){0}, &info, NULL) != 0;)
+        assert_that(vd_poll(s->worker, NULL, 0) == 0 && clock_ms() < deadline);
+    assert_status(vd_send(s->conn, NULL, 0, NULL), 0);
+    for (size_t i = 0; i < count; i++)
+        assert_int_equal(side_expect(s, VD_OP_PUT_ARRIVED, 0).imm, i);
+}
+
 const struct test_case credit_cases[] = {
     CASE(a_sender_waits_for_a_receiver_that_does_not_poll),
     CASE(a_sender_waits_for_a_receiver_that_posts_nothing),
@@ -262,5 +285,6 @@ const struct test_case credit_cases[] = {
     CASE(completions_that_nobody_takes_hold_the_sender_back),
     CASE(byte_credit_returns_when_message_credit_is_due_too),
     CASE(ready_follows_sends_that_the_peer_only_holds),
+    CASE(news_that_a_peer_piles_up_does_not_hold_our_sends_back),
     {0},
 };

@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <unistd.h>
 
 #define THREADS 4
 
@@ -304,6 +305,22 @@ static void each_thread_can_have_a_worker_of_its_own(struct side *s)
     assert_int_equal(*(uint64_t *)the_region.memory, THREADS * 100);
 }
 
+/* The C library signals every thread for it, even one that blocks all signals. */
+static void the_automatic_thread_outlives_a_change_of_user(struct side *s)
+{
+    start(s, &automatic);
+    meet(s, NULL);
+    const struct region region = share(s, 8, VD_REMOTE_READ);
+    sleep_ms(QUIET_MS);
+    assert_sys(setuid(getuid()));
+    peer_barrier(&s->peer);
+    if (!is_server) {
+        post_get(s, buffer(8), 8, &region, 0, 0);
+        side_expect(s, VD_OP_GET, 0);
+    }
+    peer_barrier(&s->peer);
+}
+
 const struct test_case thread_cases[] = {
     CASE(only_automatic_progress_adds_a_thread),
     CASE(automatic_progress_serves_a_peer_while_the_program_does_not),
@@ -314,5 +331,6 @@ const struct test_case thread_cases[] = {
     CASE(atomics_lose_nothing_to_the_owners_own),
     CASE(regions_come_and_go_in_one_thread_while_another_serves),
     CASE(each_thread_can_have_a_worker_of_its_own),
+    CASE(the_automatic_thread_outlives_a_change_of_user),
     {0},
 };

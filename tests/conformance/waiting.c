@@ -338,6 +338,21 @@ static void vd_await_gives_the_cause_of_a_failed_connect(struct side *s)
     }
 }
 
+static void vd_await_fails_once_no_connection_is_left(struct side *s)
+{
+    meet(s, NULL);
+    side_barrier(s);
+    peer_barrier(&s->peer);
+    if (is_server) {
+        side_close(s, s->conn);
+        return;
+    }
+    assert_status(vd_recv_any(s->worker, NULL, 0, NULL), 0);
+    assert_status(vd_await(s->worker, VD_OP_RECV, NULL, patience_ms()), -ESHUTDOWN);
+    assert_status(vd_await(s->worker, VD_OP_PUT_ARRIVED, NULL, patience_ms()), -ESHUTDOWN);
+    assert_status(vd_await(s->worker, VD_OP_REQUEST, NULL, 1), -EAGAIN);
+}
+
 const struct test_case waiting_cases[] = {
     CASE(polling_alone_moves_everything),
     CASE(the_blocking_call_wakes_for_everything),
@@ -356,5 +371,6 @@ const struct test_case waiting_cases[] = {
     CASE(vd_await_rejects_a_request_that_it_drops),
     CASE(vd_await_unmaps_a_mapping_that_it_drops),
     CASE(vd_await_gives_the_cause_of_a_failed_connect),
+    CASE(vd_await_fails_once_no_connection_is_left),
     {0},
 };

@@ -14,7 +14,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-enum { RING = 4096, BULK = 36864, AREA_LEN = BULK + 512 * 1024, STATE = 260 };
+enum { RING = 4096, BULK = 36864, AREA_LEN = BULK + 512 * 1024, STATE = 260, MARK = 3584 };
 #define WORD(kind, len) U32(len), kind, 0xc3, 0xa7, 0xd5
 #define SECOND_LAP_WORD(kind, len) U32(len), kind, 0x3c, 0x58, 0x2a
 
@@ -162,10 +162,56 @@ static void an_area_that_is_too_small_is_refused(void **unused)
     completes(VD_OP_CONNECT, -EPROTO);
 }
 
+static void put_word(uint8_t *record, unsigned lap, uint8_t kind, uint32_t len)
+{
+    if (lap % 2)
+        put_at(record, BYTES(SECOND_LAP_WORD(kind, len)));
+    else
+        put_at(record, BYTES(WORD(kind, len)));
+}
+
+/* The stream is long enough to be trailed. Its writer's mark stays at 0, stops in its middle, or is far beyond it. */
+static void a_stream_arrives_whatever_its_mark_says(void **mark)
+{
+    enum { SLOTS = 1022, LAPS = 5 };
+    request();
+    uint8_t *ours = offer_area(F_SEAL_SHRINK, AREA_LEN);
+    completes(VD_OP_CONNECT, 0);
+    put_at(ours + MARK, BYTES(U64((uintptr_t)*mark)));
+    for (uint32_t slot = 1, sequence = 0; slot < LAPS * SLOTS; slot++, sequence++) {
+        uint8_t *record = ours + RING + slot % SLOTS * 32;
+        uint8_t byte = 0;
+        put_at(record + 8, BYTES(1, 0x0a, 0, 0, U32(sequence), (uint8_t)slot));
+        put_word(record, slot / SLOTS, 1, 9);
+        if (slot % SLOTS == SLOTS - 1)
+            put_word(record + 32, slot / SLOTS, 2, 0);
+        assert_status(vd_recv(conn, &byte, 1, NULL), 0);
+        completes(VD_OP_RECV, 0); /* a reader looks at the ring before it sleeps, so it needs no bell */
+        assert_int_equal(byte, (uint8_t)slot);
+    }
+}
+
+static void an_offer_from_a_peer_with_no_area_is_not_copied(void **unused)
+{
+    (void)unused;
+    char text[8];
+    request();
+    assert_sys(send(sock, BYTES(2, 23, 1, U16(0)), 0));
+    completes(VD_OP_CONNECT, 0);
+    assert_status(vd_recv(conn, text, sizeof(text), NULL), 0);
+    assert_sys(send(sock, BYTES(2, 3, 8, 0, 0, U32(1), SEGMENT(4096, sizeof(text), 0), U64(0), U64(0)), 0));
+    assert_sys(shutdown(sock, SHUT_RDWR));
+    completes(VD_OP_RECV, -ECONNRESET);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(messages_pass_both_ways_and_round_the_ring, finish),
+        cmocka_unit_test_prestate_setup_teardown(a_stream_arrives_whatever_its_mark_says, NULL, finish, NULL),
+        cmocka_unit_test_prestate_setup_teardown(a_stream_arrives_whatever_its_mark_says, NULL, finish, (void *)50000),
+        cmocka_unit_test_prestate_setup_teardown(a_stream_arrives_whatever_its_mark_says, NULL, finish, (void *)-1),
+        cmocka_unit_test_teardown(an_offer_from_a_peer_with_no_area_is_not_copied, finish),
         cmocka_unit_test_teardown(an_area_that_could_shrink_is_refused, finish),
         cmocka_unit_test_teardown(an_area_that_is_too_small_is_refused, finish),
     };

@@ -326,6 +326,32 @@ static void our_own_computing_does_not_make_an_automatic_peer_seem_mute(const ch
     peer_join(&s.peer);
 }
 
+#define SLOW_LEN (1000 * KIB) /* one packet, which takes two time-outs at 2 Mbit/s */
+
+static void send_slowly(struct side *s, void *data)
+{
+    assert_status(vd_send(s->conn, data, SLOW_LEN, NULL), 0);
+    side_expect(s, VD_OP_SEND, 0);
+}
+
+static void receive_slowly(struct side *s, void *data)
+{
+    const int64_t begin = clock_ms();
+    assert_status(vd_recv(s->conn, data, SLOW_LEN, NULL), 0);
+    side_expect(s, VD_OP_RECV, 0);
+    assert_that(clock_ms() - begin > TIMEOUT_MS);
+}
+
+static void a_peer_whose_message_outlasts_the_time_out_is_not_mute(const char *unused)
+{
+    (void)unused;
+    static uint8_t data[SLOW_LEN];
+    const struct vd_worker_opts opts = {sizeof(opts), VD_WORKER_AUTO, .timeout_ms = TIMEOUT_MS};
+    net_isolate();
+    run_shell("ip link set lo mtu 1500 && tc qdisc add dev lo root tbf rate 2mbit burst 16k latency 200ms");
+    pair_run(&(struct pair_opts){ON_TCP, .worker = &opts, .arg = data}, send_slowly, receive_slowly);
+}
+
 const struct fault silence_faults[] = {
     FAULT(a_connect_into_a_cut_network_times_out_by_default),
     FAULT(a_connect_to_a_mute_socket_times_out),
@@ -340,5 +366,6 @@ const struct fault silence_faults[] = {
     ON_BOTH_LINKS(a_patient_connect_waits_for_a_peer_that_computes),
     ON_BOTH_LINKS(a_peer_with_automatic_progress_is_dead_once_it_is_mute),
     ON_BOTH_LINKS(our_own_computing_does_not_make_an_automatic_peer_seem_mute),
+    FAULT(a_peer_whose_message_outlasts_the_time_out_is_not_mute),
     {0},
 };

@@ -129,6 +129,7 @@ static void advance(struct vd_iwarp *iw, size_t len)
         rx->response_len += vd_cursor_skip(&oldest_read(iw)->data, len);
     } else if (rx->header.opcode != VD_RDMAP_WRITE) {
         rx->send_len += len;
+        iw->link.accesses++;
         if (iw->state == VD_IWARP_OPEN)
             vd_cursor_skip(&iw->link.sink, len);
     }

@@ -8,8 +8,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define NOTES_AHEAD_MAX 1024 /* more than the socket can hold */
-
 static struct vd_shm_blocks *blocks_of(struct vd_shm *shm)
 {
     if (!shm->blocks && (shm->blocks = calloc(1, sizeof(*shm->blocks))))
@@ -64,7 +62,7 @@ void vd_shm_stash_fd(struct vd_shm *shm, int fd)
 static int next_fd(struct vd_shm *shm)
 {
     struct vd_shm_blocks *blocks = blocks_of(shm);
-    for (int i = 0; blocks && blocks->fd_count == 0 && i < NOTES_AHEAD_MAX && !shm->ended; i++) {
+    for (int i = 0; blocks && blocks->fd_count == 0 && i < VD_SHM_NOTES_MAX && !shm->ended; i++) {
         const int type = vd_shm_read_note(shm);
         if (type <= 0 && type != -ECONNRESET)
             break;

@@ -73,6 +73,7 @@ struct vd_shm_area {
     uint8_t bulk[VD_SHM_BULK]; /* its pages exist only once they are used */
 };
 
+static_assert(offsetof(struct vd_shm_area, mark) == 3584, "as docs/protocol.md has it");
 static_assert(offsetof(struct vd_shm_area, ring) == 4096, "the area's header is one page");
 static_assert(sizeof(struct iovec) == 2 * sizeof(uint64_t), "the guard is an iovec");
 

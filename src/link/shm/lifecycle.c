@@ -127,6 +127,8 @@ void vd_shm_map_area(struct vd_shm *shm, int fd)
     }
     if (shm->theirs.flags & VD_SHM_HELLO_ISOLATED)
         shm->link.isolated = true;
+    if (!(shm->ours.flags & VD_SHM_HELLO_ISOLATED))
+        shm->link.direct = &vd_shm_direct;
     shm->rx.at = shm->rx.area->ring;
     vd_poller_start(shm->link.worker, &shm->poller);
 }
@@ -169,7 +171,6 @@ static int activate(struct vd_link *link, bool isolated)
         link->isolated = true;
         hello->flags |= VD_SHM_HELLO_ISOLATED;
     } else {
-        link->direct = &vd_shm_direct;
         hello->nonce_addr = (uintptr_t)hello->nonce;
         randombytes_buf(hello->nonce, sizeof(hello->nonce));
     }

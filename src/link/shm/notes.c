@@ -6,8 +6,6 @@
 #include <errno.h>
 #include <unistd.h>
 
-#define NOTES_AT_HANGUP 1024 /* more than the socket can hold */
-
 union control {
     struct cmsghdr header;
     uint8_t room[CMSG_SPACE(sizeof(int))];
@@ -114,7 +112,7 @@ static void peer_has_gone(struct vd_shm *shm)
 static void socket_ready(struct vd_watch *watch, uint32_t events)
 {
     struct vd_shm *shm = VD_CONTAINER(watch, struct vd_shm, watch);
-    for (int left = events & EPOLLHUP ? NOTES_AT_HANGUP : 1; left > 0 && !shm->ended; left--) {
+    for (int left = events & EPOLLHUP ? VD_SHM_NOTES_MAX : 1; left > 0 && !shm->ended; left--) {
         const int type = vd_shm_read_note(shm);
         if (type == -EAGAIN)
             break;

@@ -76,6 +76,7 @@ static void take_send(struct vd_shm *shm, const struct vd_shm_piece *piece, cons
         link->sink = (struct vd_cursor){0};
         link->handler->message(link, payload, piece->len, more);
     } else {
+        link->accesses++;
         copy_out(shm, &link->sink, payload, piece, false);
         if (!more)
             link->handler->rest(link, rx->send_len);

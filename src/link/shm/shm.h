@@ -11,6 +11,7 @@
 #define VD_SHM_MAX_RESERVE (VD_KIB + VD_LINK_HEAD)
 #define VD_SHM_MAX_NOW (8 * VD_KIB)
 #define VD_SHM_BLOCK_MIN (16 * VD_KIB) /* from here on, one copy out of a block is worth waiting for */
+#define VD_SHM_NOTES_MAX 1024          /* more than the socket can hold */
 #define VD_SHM_MAX_EAGER (256 * VD_KIB)
 
 struct vd_shm_read {
