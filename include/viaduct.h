@@ -438,7 +438,12 @@ void *vd_conn_context(const struct vd_conn *conn);
 /** Return the name that selects messages from @conn in a receive. */
 uint64_t vd_conn_source(const struct vd_conn *conn);
 
-/** Change which regions the peer of @conn can reach. Return: 0; -EINVAL for an unknown right or `reserved`. */
+/**
+ * Change which regions the peer of @conn can reach, for puts and gets that are under way too. On a card, the parts of
+ * them that are already open, at most four of 1 MiB, stay open until the peer has finished with them or the connection
+ * ends; vd_mr_modify() and vd_mr_deregister() close even those.
+ * Return: 0; -EINVAL for an unknown right or `reserved`.
+ */
 int vd_conn_protect(struct vd_conn *conn, const struct vd_protection *protection);
 
 /* ---- Messages ---- */
@@ -566,7 +571,11 @@ int vd_mr_register(void *buf, size_t len, unsigned rights, const struct vd_mr_op
 /** Return the key of @mr: random, never 0, and the same on every connection. Thread-safe. */
 uint32_t vd_mr_key(const struct vd_mr *mr);
 
-/** Change the rights and domain of @mr. Thread-safe. Return: 0; -EINVAL. */
+/**
+ * Change the rights and domain of @mr, for puts and gets that are under way too. On a card, taking away any right or
+ * changing the domain closes every part of @mr that is open, and a peer that still uses one loses its connection.
+ * Thread-safe. Return: 0; -EINVAL.
+ */
 int vd_mr_modify(struct vd_mr *mr, unsigned rights, uint64_t domain);
 
 /** Free @mr; NULL is ignored. On return no peer can change the memory or start to read it. Thread-safe. */

@@ -27,8 +27,9 @@ struct vd_region_user {
     void (*revoke)(struct vd_region_user *user);
 };
 
-/* Returns 0, or -ENOKEY if the region has gone. Not between acquire and release. */
-int vd_region_attach(uint32_t key, struct vd_region_user *user);
+/* Checks the access as vd_region_acquire() does, with its errors, and adds @user. Not between acquire and release. */
+int vd_region_attach(const struct vd_protection *protection, uint32_t key, uint64_t addr, uint64_t len, unsigned right,
+                     struct vd_region_user *user);
 /* After this `revoke` is not running and will not be called. Harmless if it has been. */
 void vd_region_detach(struct vd_region_user *user);
 

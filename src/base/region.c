@@ -157,15 +157,17 @@ void vd_region_release(void)
     pthread_rwlock_unlock(&lock);
 }
 
-int vd_region_attach(uint32_t key, struct vd_region_user *user)
+int vd_region_attach(const struct vd_protection *protection, uint32_t key, uint64_t addr, uint64_t len, unsigned right,
+                     struct vd_region_user *user)
 {
     pthread_rwlock_wrlock(&lock);
     struct vd_mr *mr = find(key);
+    const int status = check(mr, protection, addr, len, right);
     vd_list_init(&user->node);
-    if (mr)
+    if (status == 0)
         vd_list_append(&mr->users, &user->node);
     pthread_rwlock_unlock(&lock);
-    return mr ? 0 : -ENOKEY;
+    return status;
 }
 
 void vd_region_detach(struct vd_region_user *user)

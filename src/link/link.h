@@ -46,11 +46,12 @@ struct vd_link_op {
     uint64_t scratch[2]; /* the link's */
 };
 
-/* Memory that this link's peer alone may reach for a while. The caller owns it and fills in the first three fields. */
+/* Memory that this link's peer alone may reach for a while. The caller owns it and fills in the first four fields. */
 struct vd_window {
     struct vd_cursor data;
     unsigned rights;           /* VD_REMOTE_READ, VD_REMOTE_WRITE */
     uint32_t region_key;       /* if not 0, `data` is flat and inside this region, whose end also ends the access */
+    uint64_t region_addr;      /* and begins here, as the peer names it; `rights` is then a single one */
     struct vd_segment segment; /* for the peer; its key is 0 while the window is not exposed */
     void *device;              /* the link's */
     UT_hash_handle hh;         /* the link's */
@@ -282,7 +283,8 @@ static inline void vd_link_flush(struct vd_link *link)
 
 /*
  * Sets window->segment. Unless it is part of a region, the link may expose less than asked, but never nothing.
- * Returns 0 or an error, with its cause in vd_worker_error().
+ * Returns 0 or an error, with its cause in vd_worker_error(). -ENOKEY means that the window is part of a region which
+ * the peer may not reach now, by the region's rights and domain and the link's `protection`.
  */
 static inline int vd_link_expose(struct vd_link *link, struct vd_window *window)
 {

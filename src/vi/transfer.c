@@ -44,6 +44,19 @@ static void send_ok(struct vd_conn *conn, struct transfer *transfer, unsigned fl
                                               .first = transfer->offset});
 }
 
+/* Earlier parts may have moved, so this ends even an unreliable connection, as a refusal by the link does. */
+static void refuse_part(struct vd_conn *conn, const struct transfer *transfer)
+{
+    const enum vd_op op = transfer->ok_type == VD_PKT_GET_OK ? VD_OP_GET : VD_OP_PUT;
+    const uint32_t peer_id = transfer->peer_id;
+    const bool holds_receive = transfer->receive != NULL; /* which a break would wait for */
+    vd_conn_notice(conn, &(struct vd_completion){.op = VD_OP_REFUSED, .status = -EACCES, .imm = op});
+    if (holds_receive)
+        vd_conn_end(conn, -EACCES, NULL, conn->worker->error);
+    else
+        vd_conn_break(conn, peer_id, -EACCES);
+}
+
 static void open_part(struct vd_conn *conn, struct transfer *transfer)
 {
     struct vd_window *window = &transfer->window;
@@ -51,14 +64,20 @@ static void open_part(struct vd_conn *conn, struct transfer *transfer)
     struct vd_segment segment = transfer->remote;
     transfer->mode = PUSHED;
     if (transfer->data.left > 0 && (!region || conn->link->own_keys)) {
-        *window = (struct vd_window){.data = transfer->data, .region_key = region ? transfer->remote.key : 0};
+        *window = (struct vd_window){.data = transfer->data,
+                                     .region_key = region ? transfer->remote.key : 0,
+                                     .region_addr = transfer->remote.addr + transfer->offset};
         window->rights = transfer->ok_type == VD_PKT_GET_OK ? VD_REMOTE_READ : VD_REMOTE_WRITE;
         vd_cursor_skip(&window->data, transfer->offset);
         if (conn->link->own_keys)
             vd_cursor_limit(&window->data, CARD_PART_MAX);
         const int status = vd_link_expose(conn->link, window);
+        if (status == -ENOKEY) {
+            refuse_part(conn, transfer);
+            return;
+        }
         if (status != 0) {
-            vd_conn_end(conn, status == -ENOKEY ? -EACCES : status, NULL, conn->worker->error);
+            vd_conn_end(conn, status, NULL, conn->worker->error);
             return;
         }
         segment = window->segment;

@@ -4,7 +4,8 @@
  * The argument, if any, is an IP address of this machine's card.
  */
 #include "link/link.h"
-#include "support/support.h"
+#include "support/pair.h"
+#include "vi/conn.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -93,10 +94,15 @@ static struct vd_addr address(const char *text)
     return addr;
 }
 
-static void rig_listen(struct rig *rig, const struct vd_link_opts *opts)
+static void need_card(void)
 {
     if (!card_address)
         skip_because("no card's address was given; `make interop` runs this on software devices");
+}
+
+static void rig_listen(struct rig *rig, const struct vd_link_opts *opts)
+{
+    need_card();
     *rig = (struct rig){0};
     const struct vd_addr addr = address(card_address);
     assert_status(vd_worker_create(NULL, &rig->worker), 0);
@@ -303,6 +309,17 @@ static void scattered_buffers_may_exceed_the_locked_memory_limit(void **unused)
     in_peer(move_more_than_may_be_locked);
 }
 
+/* Lets the client reach regions, and returns a window for writing to @mr that is not yet exposed. */
+static struct vd_window window_on_region(struct rig *rig, const struct vd_mr *mr, void *buf, size_t len)
+{
+    static const struct vd_protection usual = {0};
+    rig->server.link->protection = &usual;
+    return (struct vd_window){.data = vd_cursor_flat(buf, len),
+                              .rights = VD_REMOTE_WRITE,
+                              .region_key = vd_mr_key(mr),
+                              .region_addr = (uintptr_t)buf};
+}
+
 static void lock_too_much(struct peer *parent, void *arg)
 {
     (void)parent, (void)arg;
@@ -312,8 +329,7 @@ static void lock_too_much(struct peer *parent, void *arg)
     rig_open(&rig, NULL);
     struct vd_mr *mr;
     assert_status(vd_mr_register(memory, sizeof(memory), VD_REMOTE_WRITE, NULL, &mr), 0);
-    struct vd_window window = {
-        .data = vd_cursor_flat(memory, sizeof(memory)), .rights = VD_REMOTE_WRITE, .region_key = vd_mr_key(mr)};
+    struct vd_window window = window_on_region(&rig, mr, memory, sizeof(memory));
     assert_status(vd_link_expose(rig.server.link, &window), -ENOMEM);
     assert_non_null(strstr(vd_worker_error(rig.worker), "`ulimit -l`"));
     vd_mr_deregister(mr);
@@ -368,8 +384,7 @@ static void deregistering_a_region_closes_its_window(void **unused)
     rig_open(&rig, NULL);
     struct vd_mr *mr;
     assert_status(vd_mr_register(&word, sizeof(word), VD_REMOTE_WRITE, NULL, &mr), 0);
-    struct vd_window window = {
-        .data = vd_cursor_flat(&word, sizeof(word)), .rights = VD_REMOTE_WRITE, .region_key = vd_mr_key(mr)};
+    struct vd_window window = window_on_region(&rig, mr, &word, sizeof(word));
     assert_status(vd_link_expose(rig.server.link, &window), 0);
     struct transfer write;
     start(&rig, &write, VD_LINK_WRITE, vd_cursor_flat(&(uint64_t){7}, sizeof(word)), window.segment);
@@ -383,6 +398,91 @@ static void deregistering_a_region_closes_its_window(void **unused)
     assert_int_equal(rig.server.why.refused, VD_REMOTE_WRITE);
     vd_link_withdraw(rig.server.link, &window);
     rig_close(&rig);
+}
+
+static void deny_writes(struct vd_conn *conn, struct vd_mr *mr)
+{
+    (void)mr;
+    assert_status(vd_conn_protect(conn, &(struct vd_protection){.deny = VD_REMOTE_WRITE}), 0);
+}
+
+static void withdraw_the_right(struct vd_conn *conn, struct vd_mr *mr)
+{
+    (void)conn;
+    assert_status(vd_mr_modify(mr, VD_REMOTE_READ, 0), 0);
+}
+
+static void change_the_domain(struct vd_conn *conn, struct vd_mr *mr)
+{
+    (void)conn;
+    assert_status(vd_mr_modify(mr, VD_REMOTE_WRITE, 1), 0);
+}
+
+/* Connects two workers through the public calls. Each then runs only when it is polled. */
+static void connect_sides(struct side *client, struct side *server)
+{
+    char text[VD_ADDR_TEXT_MAX];
+    snprintf(text, sizeof(text), "rdma://%s", card_address);
+    assert_status(vd_worker_create(NULL, &client->worker), 0);
+    assert_status(vd_worker_create(NULL, &server->worker), 0);
+    assert_status(vd_listen(server->worker, text, NULL, &server->listener), 0);
+    assert_status(vd_listener_addr_text(server->listener, text, &(size_t){sizeof(text)}), 0);
+    assert_status(vd_connect(client->worker, text, NULL, &client->conn), 0);
+    struct vd_completion done = {0};
+    for (const int64_t deadline = clock_ms() + patience_ms(); done.op != VD_OP_CONNECT;) {
+        assert_that(clock_ms() < deadline);
+        side_progress(client, 1);
+        if (vd_wait(server->worker, &done, 1, 1) == 1 && done.op == VD_OP_REQUEST)
+            assert_status(vd_accept(done.conn, NULL), 0);
+    }
+    assert_status(done.status, 0);
+    server->conn = done.conn;
+}
+
+/* The target is not polled from its opening of the first part until the change, so it has not opened the second. */
+static void put_across(void (*change)(struct vd_conn *conn, struct vd_mr *mr))
+{
+    static uint8_t source[2 * MIB], target[2 * MIB];
+    const volatile uint8_t *landed = &target[MIB - 1];
+    struct side client = {0}, server = {0};
+    struct vd_mr *mr;
+    memset(source, 1, sizeof(source));
+    memset(target, 0, sizeof(target));
+    connect_sides(&client, &server);
+    assert_status(vd_mr_register(target, sizeof(target), VD_REMOTE_WRITE, NULL, &mr), 0);
+    assert_status(vd_put(client.conn, source, sizeof(source), (uintptr_t)target, vd_mr_key(mr), NULL), 0);
+    const int64_t deadline = clock_ms() + patience_ms();
+    while (server.conn->rx.active_count == 0) {
+        assert_that(clock_ms() < deadline);
+        side_progress(&client, 1);
+        side_progress(&server, 1);
+    }
+    while (!*landed) {
+        assert_that(clock_ms() < deadline);
+        side_progress(&client, 1);
+    }
+
+    change(server.conn, mr);
+    while (client.conn->state != VD_CONN_ENDED || server.conn->state != VD_CONN_ENDED) {
+        assert_that(clock_ms() < deadline);
+        side_progress(&server, 1);
+        side_progress(&client, 1);
+        assert_int_equal(target[MIB], 0);
+    }
+    assert_int_equal(side_expect(&server, VD_OP_REFUSED, -EACCES).imm, VD_OP_PUT);
+    side_expect(&client, VD_OP_PUT, -EACCES);
+    side_destroy(&client);
+    side_destroy(&server);
+    vd_mr_deregister(mr);
+}
+
+static void each_part_of_a_put_needs_the_right_anew(void **unused)
+{
+    (void)unused;
+    need_card();
+    put_across(deny_writes);
+    put_across(withdraw_the_right);
+    put_across(change_the_domain);
 }
 
 static void a_foreign_peer_can_invalidate_a_window(void **unused)
@@ -447,6 +547,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_message_over_the_limit_ends_the_link),
         cmocka_unit_test(read_only_memory_can_be_read),
         cmocka_unit_test(deregistering_a_region_closes_its_window),
+        cmocka_unit_test(each_part_of_a_put_needs_the_right_anew),
         cmocka_unit_test(a_foreign_peer_can_invalidate_a_window),
         cmocka_unit_test(an_idle_link_outlives_its_time_out),
     };

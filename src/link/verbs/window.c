@@ -85,9 +85,27 @@ static void free_grant(struct grant *grant)
     free(grant);
 }
 
+/* A registration is open to the peer as soon as it exists, and memory that has left its region may not be there. */
+static bool may_pin(const struct vd_link *link, const struct vd_window *window)
+{
+    void *memory;
+    if (vd_region_acquire(link->protection, window->region_key, window->region_addr, window->data.left, window->rights,
+                          &memory) != 0)
+        return false;
+    vd_region_release();
+    return memory == window->data.at;
+}
+
+static int refuse(struct vd_worker *worker)
+{
+    return vd_worker_fail(worker, -ENOKEY, "the peer has lost its access to the region");
+}
+
 int vd_verbs_expose(struct vd_link *base, struct vd_window *window)
 {
     struct vd_verbs_link *link = vd_verbs_link(base);
+    if (window->region_key && !may_pin(base, window))
+        return refuse(base->worker);
     struct grant *grant = calloc(1, sizeof(*grant));
     if (!grant)
         return vd_worker_fail(base->worker, -ENOMEM, "out of memory");
@@ -109,10 +127,11 @@ int vd_verbs_expose(struct vd_link *base, struct vd_window *window)
 
     /* Read the key first: once attached, another thread may revoke the registration. */
     const uint32_t key = grant->mw ? ibv_inc_rkey(grant->mw->rkey) : grant->mr->rkey;
-    if (window->region_key && vd_region_attach(window->region_key, &grant->user) != 0) {
+    if (window->region_key && vd_region_attach(base->protection, window->region_key, window->region_addr, part.iov_len,
+                                               window->rights, &grant->user) != 0) {
         vd_unpin(grant->mr);
         free_grant(grant);
-        return vd_worker_fail(base->worker, -ENOKEY, "the region has been deregistered");
+        return refuse(base->worker);
     }
     window->segment = (struct vd_segment){.addr = (uintptr_t)part.iov_base, .len = part.iov_len, .key = key};
     window->device = grant;
