@@ -16,16 +16,21 @@ struct exchange {
     size_t len[TURNS + 1];
 };
 
-static void begin(struct exchange *exchange, uint64_t seed)
+static void begin_with(struct exchange *exchange, uint64_t seed, struct vd_cm_packet opening)
 {
     memset(exchange, 0, sizeof(*exchange));
     for (int i = 0; i < 2; i++) {
         exchange->ends[i].secret = secret;
         pattern_fill(exchange->ends[i].nonce, VD_CM_NONCE_LEN, 2 * seed + i);
     }
-    struct vd_cm_packet opening = {.type = VD_PKT_CONN_REQ, .handshake = {.private_len = 2, .private_data = "hi"}};
     vd_auth_open(&exchange->ends[1], &opening);
     exchange->len[OPENING] = vd_cm_encode(&opening, exchange->bytes[OPENING]);
+}
+
+static void begin(struct exchange *exchange, uint64_t seed)
+{
+    begin_with(exchange, seed,
+               (struct vd_cm_packet){.type = VD_PKT_CONN_REQ, .handshake = {.private_len = 2, .private_data = "hi"}});
 }
 
 /* Delivers the turns from @first to before @end. Returns the first failure. */
@@ -126,6 +131,46 @@ static void no_packet_gets_round_the_proof(void **unused)
     }
 }
 
+/* Whether the listener takes @next on a link whose @opening has been proven. */
+static bool may_follow(struct vd_cm_packet opening, struct vd_cm_packet next)
+{
+    struct exchange exchange;
+    uint8_t bytes[VD_CM_PACKET_MAX];
+    begin_with(&exchange, 1, opening);
+    assert_status(play(&exchange, OPENING, TURNS), 0);
+    vd_auth_receive(&exchange.ends[0], bytes, vd_cm_encode(&next, bytes), &exchange.verdict);
+    assert_status(exchange.verdict.status, exchange.verdict.deliver ? 0 : -EPROTO);
+    return exchange.verdict.deliver;
+}
+
+static void a_proof_admits_no_other_kind_of_opening(void **unused)
+{
+    (void)unused;
+    static const struct vd_cm_packet openings[] = {{.type = VD_PKT_CONN_LIST_REQ},
+                                                   {.type = VD_PKT_ALIVE, .endpoint.port = 7000},
+                                                   {.type = VD_PKT_CONN_REQ},
+                                                   {.type = VD_PKT_CONN_PEER_REQ}};
+    for (size_t first = 0; first < COUNT_OF(openings); first++) {
+        for (size_t next = 0; next < COUNT_OF(openings); next++)
+            assert_int_equal(may_follow(openings[first], openings[next]), first == next && first < 2);
+    }
+}
+
+static void a_proof_for_a_lookup_admits_only_its_further_pages(void **unused)
+{
+    (void)unused;
+    struct vd_cm_packet lookup = {.type = VD_PKT_CONN_LIST_REQ, .flags = VD_CM_FILTER};
+    assert_true(vd_name_set(&lookup.query.name, "one", 3));
+    struct vd_cm_packet next = lookup;
+    next.query.cursor = 9;
+    assert_true(may_follow(lookup, next));
+    next.flags = 0;
+    assert_false(may_follow(lookup, next));
+    next.flags = VD_CM_FILTER;
+    assert_true(vd_name_set(&next.query.name, "two", 3));
+    assert_false(may_follow(lookup, next));
+}
+
 static void another_version_is_refused_in_words(void **unused)
 {
     (void)unused;
@@ -145,6 +190,8 @@ int main(void)
         cmocka_unit_test(a_proof_from_another_exchange_fails),
         cmocka_unit_test(a_proof_sent_back_fails_even_with_equal_nonces),
         cmocka_unit_test(no_packet_gets_round_the_proof),
+        cmocka_unit_test(a_proof_admits_no_other_kind_of_opening),
+        cmocka_unit_test(a_proof_for_a_lookup_admits_only_its_further_pages),
         cmocka_unit_test(another_version_is_refused_in_words),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -90,6 +90,27 @@ static void deliver(struct vd_auth *auth, struct vd_auth_verdict *out)
     out->deliver = true;
 }
 
+static void out_of_turn(struct vd_auth *auth, struct vd_auth_verdict *out)
+{
+    fail(auth, out, -EPROTO, "the peer sent a packet that is malformed or out of turn");
+}
+
+/*
+ * A proof covers only the first opening, and whoever was asked for it can pass it on to a real listener. So a later one
+ * may only carry on with the first: the next page of the same query, or the next ALIVE.
+ */
+static void carry_on(struct vd_auth *auth, struct vd_auth_verdict *out)
+{
+    const struct vd_cm_packet *next = &out->packet;
+    struct vd_cm_packet first;
+    if (vd_cm_decode(auth->opening, auth->opening_len, &first) == 0 && next->type == first.type)
+        out->deliver = next->type == VD_PKT_ALIVE ||
+                       (next->type == VD_PKT_CONN_LIST_REQ && !((next->flags ^ first.flags) & VD_CM_FILTER) &&
+                        vd_name_equal(&next->query.name, &first.query.name));
+    if (!out->deliver)
+        out_of_turn(auth, out);
+}
+
 static void greet(struct vd_auth *auth, struct vd_auth_verdict *out)
 {
     const bool claims_secret = out->packet.flags & VD_CM_SECRET;
@@ -156,7 +177,7 @@ static const struct step {
     [VD_AUTH_AWAIT_RESPONDER_PROOF][EV_PROOF] = {VD_AUTH_TRUSTED, check_responder},
     [VD_AUTH_AWAIT_RESPONDER_PROOF][EV_REJECT] = {VD_AUTH_FAILED, give_up},
     [VD_AUTH_AWAIT_RESPONDER_PROOF][EV_OTHER] = {VD_AUTH_FAILED, distrust},
-    [VD_AUTH_TRUSTED][EV_OPENING] = {VD_AUTH_TRUSTED, deliver},
+    [VD_AUTH_TRUSTED][EV_OPENING] = {VD_AUTH_TRUSTED, carry_on},
     [VD_AUTH_TRUSTED][EV_REJECT] = {VD_AUTH_TRUSTED, deliver},
     [VD_AUTH_TRUSTED][EV_OTHER] = {VD_AUTH_TRUSTED, deliver},
 };
@@ -178,10 +199,9 @@ static enum event event_of(unsigned type)
 void vd_auth_open(struct vd_auth *auth, struct vd_cm_packet *opening)
 {
     auth->state = auth->secret ? VD_AUTH_AWAIT_CHALLENGE : VD_AUTH_TRUSTED;
-    if (auth->secret) {
+    if (auth->secret)
         opening->flags |= VD_CM_SECRET;
-        auth->opening_len = vd_cm_encode(opening, auth->opening);
-    }
+    auth->opening_len = vd_cm_encode(opening, auth->opening);
 }
 
 void vd_auth_receive(struct vd_auth *auth, const uint8_t *bytes, size_t len, struct vd_auth_verdict *out)
@@ -195,7 +215,7 @@ void vd_auth_receive(struct vd_auth *auth, const uint8_t *bytes, size_t len, str
     }
     const struct step *step = status == 0 ? &steps[auth->state][event_of(out->packet.type)] : NULL;
     if (!step || !step->action) {
-        fail(auth, out, -EPROTO, "the peer sent a packet that is malformed or out of turn");
+        out_of_turn(auth, out);
         return;
     }
     if (auth->state == VD_AUTH_AWAIT_OPENING) {
