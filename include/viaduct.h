@@ -205,7 +205,8 @@ int vd_worker_create(const struct vd_worker_opts *opts, struct vd_worker **out);
 
 /**
  * Close all that @worker owns and free it; NULL is ignored. Operations that have not completed are dropped. Blocks,
- * at most for the time-out, until the sends that have completed are safely on their way.
+ * at most for the time-out, until the sends that have completed and all that was injected are safely on their way. For
+ * injected data that includes finishing a set-up, and waiting for the target's answer to a put that has to ask first.
  */
 void vd_worker_destroy(struct vd_worker *worker);
 

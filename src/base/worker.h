@@ -63,7 +63,11 @@ struct vd_layer {
     void (*destroy)(struct vd_layer *layer);
 };
 
-enum vd_layer_id { VD_LAYER_CM, VD_LAYER_VI, VD_LAYER_SMBD, VD_LAYER_VERBS, VD_LAYER_IWARP, VD_LAYER_COUNT };
+/*
+ * Layers are shut down, and later destroyed, in this order, so each comes before those that it uses: the data path
+ * decides which set-ups of the connection manager's go on, and every link may hold a buffer of iWARP's pool.
+ */
+enum vd_layer_id { VD_LAYER_VI, VD_LAYER_CM, VD_LAYER_SMBD, VD_LAYER_IWARP, VD_LAYER_COUNT };
 
 struct vd_threads;
 

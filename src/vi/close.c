@@ -87,10 +87,18 @@ static void end_broken(struct vd_conn *conn)
     vd_conn_end(conn, conn->rx.fault, NULL, text);
 }
 
+/*
+ * A worker that is going owes only what was injected. Closing the link delivers all of that which has started, but for
+ * a put that has asked first: that is the barrier until the link has its last bytes.
+ */
 static bool has_work(const struct vd_conn *conn)
 {
-    return !vd_list_empty(&conn->tx.backlog) ||
-           (!conn->hurried && (conn->tx.started_count > 0 || conn->rx.arrival_count > 0));
+    const struct vd_conn_tx *tx = &conn->tx;
+    if (!vd_list_empty(&tx->backlog))
+        return true;
+    if (conn->hurried)
+        return tx->barrier && tx->barrier->request.flags & VD_INJECT;
+    return tx->started_count > 0 || conn->rx.arrival_count > 0;
 }
 
 static void timed_out(struct vd_timer *timer)

@@ -22,6 +22,7 @@ static void shut_down(struct vd_layer *layer)
     VD_EACH (node, &engine->conns) {
         conn_at(node)->hurried = true;
         vd_backlog_fail(conn_at(node), -ECANCELED, true);
+        vd_backlog_pump(conn_at(node)); /* what was injected may have waited behind the rest */
         vd_conn_begin_close(conn_at(node));
     }
 }

@@ -65,7 +65,7 @@ void vd_conn_discard(struct vd_conn *conn);
 /* The user has closed @conn before vd_conn_start() or vd_conn_setup_failed(): stop, and call neither. */
 void vd_cm_abandon(struct vd_conn *conn);
 
-/* @conn is being freed, and so must its `cm` be. By then the worker's VD_LAYER_CM may have been destroyed. */
+/* @conn is being freed, and so must its `cm` be. */
 void vd_cm_release(struct vd_conn *conn);
 
 #endif

@@ -311,6 +311,96 @@ static void a_connect_can_be_closed_at_any_moment(struct side *side, const char 
     server_stop(&server);
 }
 
+static void inject_and_leave(struct peer *parent, void *address)
+{
+    struct side side = {0};
+    scene_new_worker(&side, NULL, NULL);
+    struct vd_conn *conn = start_connect(&side, address, NULL);
+    assert_status(vd_send(conn, "lost", 5, NULL), 0);
+    assert_status(vd_inject(conn, "kept", 5), 0);
+    peer_tell(parent, "", 1);
+    side_destroy(&side);
+}
+
+static void inject_close_and_leave(struct peer *parent, void *address)
+{
+    struct side side = {0};
+    scene_new_worker(&side, NULL, NULL);
+    struct vd_conn *conn = start_connect(&side, address, NULL);
+    assert_status(vd_inject(conn, "kept", 5), 0);
+    vd_close(conn);
+    peer_tell(parent, "", 1);
+    side_destroy(&side);
+}
+
+/* The large send is never received, so the fence holds the injected message back until the worker goes. */
+static void inject_behind_a_fence_and_leave(struct peer *parent, void *address)
+{
+    static uint8_t large[16 * MIB];
+    struct side side = {0};
+    scene_new_worker(&side, NULL, NULL);
+    struct vd_conn *conn = start_connect(&side, address, NULL);
+    assert_status(vd_send_tagged(conn, large, sizeof(large), 1, NULL), 0);
+    assert_status(vd_sendmsg(conn, &(struct vd_send_args){.flags = VD_FENCE}), 0);
+    assert_status(vd_inject(conn, "kept", 5), 0);
+    peer_tell(parent, "", 1);
+    side_expect(&side, VD_OP_CONNECT, 0);
+    side_destroy(&side);
+}
+
+static void a_worker_that_goes_delivers_what_was_injected_during_the_set_up(struct side *side, const char *address)
+{
+    void (*const clients[])(struct peer *, void *) = {inject_close_and_leave, inject_and_leave,
+                                                      inject_behind_a_fence_and_leave};
+    assert_status(vd_listen(side->worker, address, NULL, &side->listener), 0);
+    listener_text(side->listener, address, side->address);
+    for (size_t i = 0; i < COUNT_OF(clients); i++) {
+        char text[5] = "";
+        struct peer client = peer_start(clients[i], side->address);
+        peer_hear(&client, text, 1);
+        struct vd_conn *conn = side_expect(side, VD_OP_REQUEST, 0).conn;
+        assert_status(vd_accept(conn, NULL), 0);
+        assert_status(vd_recv(conn, text, sizeof(text), NULL), 0);
+        side_expect(side, VD_OP_RECV, 0);
+        assert_string_equal(text, "kept");
+        side_expect(side, VD_OP_DISCONNECT, -ESHUTDOWN);
+        side_close(side, conn);
+        peer_join(&client);
+    }
+}
+
+static void accept_inject_and_leave(struct peer *parent, void *address)
+{
+    struct side side = {.peer = *parent};
+    scene_new_worker(&side, NULL, NULL);
+    side_listen(&side, address, NULL);
+    struct vd_conn *conn = side_expect(&side, VD_OP_REQUEST, 0).conn;
+    assert_status(vd_accept(conn, NULL), 0);
+    assert_status(vd_inject(conn, "kept", 5), 0);
+    side_destroy(&side);
+}
+
+static void a_server_that_goes_delivers_what_it_injected_on_accepting(struct side *side, const char *address)
+{
+    char text[5] = "";
+    side->peer = peer_start(accept_inject_and_leave, (void *)address);
+    side_learn_address(side);
+    assert_status(vd_recv(start_connect(side, side->address, NULL), text, sizeof(text), NULL), 0);
+    side_expect(side, VD_OP_RECV, 0);
+    assert_string_equal(text, "kept");
+    peer_join(&side->peer);
+}
+
+static void a_worker_waits_for_a_silent_listener_only_until_its_time_out(struct side *side, const char *address)
+{
+    const int silent = tcp_listen(7000);
+    scene_new_worker(side, &(struct vd_worker_opts){.timeout_ms = 100}, NULL);
+    const struct vd_conn_opts patient = asking_for(NULL, VD_CONN_PATIENT);
+    assert_status(vd_inject(start_connect(side, address, &patient), "lost", 5), 0);
+    side_destroy(side);
+    close(silent);
+}
+
 static void assert_refused(struct side *side, const char *address, struct vd_conn_opts opts, const char *part)
 {
     struct vd_conn *conn = NULL;
@@ -355,6 +445,9 @@ int main(void)
         ON_BOTH(a_full_backlog_refuses_and_requests_outlive_the_listener),
         ON_BOTH(a_worker_can_connect_to_itself),
         ON_BOTH(a_connect_can_be_closed_at_any_moment),
+        ON_BOTH(a_worker_that_goes_delivers_what_was_injected_during_the_set_up),
+        ON_BOTH(a_server_that_goes_delivers_what_it_injected_on_accepting),
+        SCENE(a_worker_waits_for_a_silent_listener_only_until_its_time_out, "tcp://127.0.0.1:7000"),
         SCENE(strangers_and_silence_are_dropped_unreported, "7000"),
         SCENE(bad_arguments_are_refused_in_words, "7000"),
     };

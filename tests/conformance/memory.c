@@ -65,6 +65,20 @@ static void an_injected_put_takes_its_data_and_yields_nothing(struct side *s)
     side_expect_none(s, 0, QUIET_MS);
 }
 
+static void an_injected_put_that_has_to_ask_outlives_its_worker(struct side *s)
+{
+    meet(s, &(struct vd_conn_opts){.reliability = VD_UNRELIABLE});
+    const struct region region = share(s, 100, VD_REMOTE_WRITE);
+    side_barrier(s);
+    if (is_server) {
+        side_next(s, VD_OP_DISCONNECT);
+        assert_pattern(region.memory, 100, 1);
+    } else {
+        post_put(s, payload(100, 1), 100, &region, 0, .flags = VD_INJECT);
+        side_destroy(s);
+    }
+}
+
 static void regions_can_overlap_and_count_from_zero(struct side *s)
 {
     uint8_t *memory = buffer(3000);
@@ -430,6 +444,7 @@ const struct test_case memory_cases[] = {
     CASE(a_put_and_a_get_leave_the_target_no_completion),
     CASE(a_put_with_imm_is_announced_and_uses_no_receive),
     CASE(an_injected_put_takes_its_data_and_yields_nothing),
+    CASE(an_injected_put_that_has_to_ask_outlives_its_worker),
     CASE(regions_can_overlap_and_count_from_zero),
     CASE(a_key_is_good_before_and_on_every_connection),
     CASE(many_gets_can_be_under_way),

@@ -2,7 +2,6 @@
 /* Makes and ends the connection manager's state in a worker. */
 #include "vi/cm/cm.h"
 
-#include "vi/cm/conn.h"
 #include "vi/cm/listener.h"
 
 #include <errno.h>
@@ -43,11 +42,10 @@ int vd_cm_bad_address(struct vd_worker *worker, int status, const char *text, co
     return vd_worker_fail(worker, status, "'%s': %s", shown, why);
 }
 
+/* The data path has abandoned every set-up but those that have injected data to deliver, and it waits for those. */
 static void shut_down(struct vd_layer *layer)
 {
     struct vd_cm *cm = VD_CONTAINER(layer, struct vd_cm, layer);
-    VD_EACH (node, &cm->conns.list)
-        vd_cm_conn_cancel(VD_CONTAINER(node, struct vd_cm_conn, seat.node));
     /* A listener takes its directory with it, which is not on this roll. */
     VD_EACH (node, &cm->listeners.list)
         vd_listener_free(VD_CONTAINER(node, struct vd_listener, seat.node));
@@ -77,7 +75,6 @@ struct vd_cm *vd_cm_get(struct vd_worker *worker)
     cm->layer = (struct vd_layer){.shutdown = shut_down, .busy = busy, .destroy = destroy};
     cm->worker = worker;
     vd_roll_init(&cm->listeners);
-    vd_roll_init(&cm->conns);
     vd_roll_init(&cm->closing);
     vd_list_init(&cm->surveys);
     worker->layers[VD_LAYER_CM] = &cm->layer;

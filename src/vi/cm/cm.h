@@ -62,7 +62,6 @@ struct vd_cm {
     struct vd_layer layer;
     struct vd_worker *worker;
     struct vd_roll listeners;
-    struct vd_roll conns;   /* those being set up */
     struct vd_roll closing; /* channels whose last packet is on its way */
     struct vd_node surveys;
 };

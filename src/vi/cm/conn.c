@@ -74,7 +74,6 @@ struct vd_cm_conn *vd_cm_conn_create(struct vd_cm *cm, enum vd_cm_state state)
     vd_conn_setup(self->conn)->cm = self;
     self->cm = cm;
     self->state = state;
-    vd_seat_take(&self->seat, &cm->conns);
     return self;
 }
 
@@ -83,7 +82,6 @@ static void wind_up(struct vd_cm_conn *self)
 {
     vd_search_stop(self);
     vd_timer_stop(self->cm->worker, &self->deadline);
-    vd_seat_leave(&self->seat);
     vd_seat_leave(&self->held);
     vd_entry_free(self->entry);
     self->entry = NULL;
@@ -245,13 +243,6 @@ static void act(struct vd_cm_conn *self, enum vd_cm_action action)
 void vd_cm_conn_event(struct vd_cm_conn *self, enum vd_cm_event event)
 {
     act(self, vd_cm_step(&self->state, event));
-}
-
-void vd_cm_conn_cancel(struct vd_cm_conn *self)
-{
-    vd_cause_set(&self->cause, -ECANCELED, "the worker was destroyed");
-    vd_cm_conn_event(self, VD_CM_EV_GIVE_UP);
-    vd_cm_conn_event(self, VD_CM_EV_USER_CLOSE);
 }
 
 static void channel_up(struct vd_channel *channel)

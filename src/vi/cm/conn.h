@@ -26,7 +26,6 @@ struct vd_cm_conn {
     struct vd_conn *conn;
     struct vd_cm *cm; /* not to be used in VD_CM_DONE */
     enum vd_cm_state state;
-    struct vd_seat seat;        /* among the worker's set-ups */
     struct vd_seat held;        /* among a listener's requests */
     struct vd_entry *entry;     /* peer to peer: where the other end's request finds us */
     struct vd_channel *channel; /* NULL between attempts */
@@ -69,8 +68,6 @@ void vd_cm_conn_send_accept(struct vd_cm_conn *self, enum vd_packet_type type);
 
 /* Takes one step. Set `cause` first if it can fail the connection. */
 void vd_cm_conn_event(struct vd_cm_conn *self, enum vd_cm_event event);
-/* The worker is going. */
-void vd_cm_conn_cancel(struct vd_cm_conn *self);
 
 /* ---- accept.c ---- */
 
