@@ -213,6 +213,7 @@ void vd_worker_destroy(struct vd_worker *worker);
 /**
  * Return the cause, in words, of the last failure of a call that points here. Those are vd_listen(), vd_connect(),
  * vd_connect_addrs(), vd_list(), vd_await(), vd_smbd_connect(), vd_smbd_listen() and vd_smbd_register().
+ * The text changes only when one of those fails on @worker, in any thread, and never in the background.
  */
 const char *vd_worker_error(struct vd_worker *worker);
 

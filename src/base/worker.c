@@ -20,9 +20,9 @@ static int set_secret(struct vd_worker *worker, const struct vd_worker_opts *opt
         return vd_secret_hash(opts->secret, opts->secret_len, worker->secret);
     if (opts->secret_file)
         return vd_secret_read(opts->secret_file, worker->secret);
-    const int status = vd_settings_secret(&worker->settings, worker->secret, worker->error);
+    const int status = vd_settings_secret(&worker->settings, worker->secret, worker->cause);
     if (status != 0)
-        VD_LOG(VD_LOG_ERROR, "%s", worker->error);
+        VD_LOG(VD_LOG_ERROR, "%s", worker->cause);
     return status;
 }
 
@@ -31,8 +31,8 @@ static int configure(struct vd_worker *worker, const struct vd_worker_opts *opts
     if (opts->flags & ~(VD_WORKER_SHARED | VD_WORKER_AUTO) || (opts->secret && opts->secret_file) ||
         (!opts->secret && opts->secret_len > 0) || opts->timeout_ms > INT32_MAX)
         return -EINVAL;
-    if (vd_settings_read(&worker->settings, worker->error) != 0) {
-        VD_LOG(VD_LOG_ERROR, "%s", worker->error);
+    if (vd_settings_read(&worker->settings, worker->cause) != 0) {
+        VD_LOG(VD_LOG_ERROR, "%s", worker->cause);
         return -EINVAL;
     }
     worker->flags = opts->flags & VD_WORKER_AUTO ? opts->flags | VD_WORKER_SHARED : opts->flags;
@@ -117,8 +117,15 @@ int vd_worker_fail(struct vd_worker *worker, int status, const char *format, ...
     va_start(args, format);
     vsnprintf(text, sizeof(text), format, args);
     va_end(args);
-    memcpy(worker->error, text, strlen(text) + 1);
+    memcpy(worker->cause, text, strlen(text) + 1);
     VD_LOG(VD_LOG_DEBUG, "%s", text);
+    return status;
+}
+
+int vd_worker_publish(struct vd_worker *worker, int status)
+{
+    if (status < 0)
+        memcpy(worker->error, worker->cause, sizeof(worker->error));
     return status;
 }
 

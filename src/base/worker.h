@@ -84,7 +84,7 @@ struct vd_worker {
     uint8_t secret[VD_SECRET_LEN]; /* a hash of the user's */
     unsigned link_count;           /* links that are up; with more of them than pollers, epoll is checked often */
     unsigned polled_sockets;       /* pollers that cost a system call, counted by their owners */
-    char error[VD_ERROR_MAX];
+    char cause[VD_ERROR_MAX];      /* of the latest failure inside the library; read it before the bracket ends */
 
     /* The rest is base/'s own, but for `queue`. */
     struct vd_node pollers, tasks;
@@ -108,6 +108,7 @@ struct vd_worker {
     unsigned fork_count;
     struct vd_threads *threads;
     struct vd_queue queue;
+    char error[VD_ERROR_MAX]; /* for vd_worker_error(), whose caller reads it outside the bracket */
 };
 
 /* Whether a call may leave out the bracket: there is none, or this thread is inside one, whose end will do. */
@@ -135,8 +136,13 @@ static inline void vd_worker_leave(struct vd_worker *worker)
  */
 int vd_worker_run_until(struct vd_worker *worker, bool (*done)(void *arg), void *arg, uint64_t deadline);
 
-/* Records the cause for vd_worker_error() and returns @status. */
+/* Records the worker's `cause`, which the user does not see, and returns @status. */
 int vd_worker_fail(struct vd_worker *worker, int status, const char *format, ...) VD_PRINTF(3, 4);
+/*
+ * Returns @status, and if that is an error makes `cause` what vd_worker_error() gives. Only for the public calls that
+ * point there, as their last step inside the bracket.
+ */
+int vd_worker_publish(struct vd_worker *worker, int status);
 
 /* Adds @fd to the set or changes its EPOLL* @events. Returns 0 or an error. */
 int vd_watch_start(struct vd_worker *worker, struct vd_watch *watch, int fd, uint32_t events);

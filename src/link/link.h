@@ -194,7 +194,7 @@ struct vd_link {
 
 /*
  * Starts to connect over @kind, which is not VD_LINK_AUTO. `connected` or `closed` follows.
- * Returns 0, or an error that is known at once, with its cause in vd_worker_error(). -ECONNREFUSED means that nobody
+ * Returns 0, or an error that is known at once, with the reason in worker->cause. -ECONNREFUSED means that nobody
  * listens and -ENODEV that this link does not reach the address; -EPERM that the listener is another user's.
  */
 int vd_link_connect(struct vd_worker *worker, enum vd_link_kind kind, const struct vd_addr *addr,
@@ -211,7 +211,7 @@ struct vd_link_listener {
 
 /*
  * Listens on @kind. For port 0, TCP and RDMA pick one within VIADUCT_PORTS; shm needs a port or a path.
- * The caller sets `accepted` and `owner` in *@out. Returns 0 or an error, with its cause in vd_worker_error().
+ * The caller sets `accepted` and `owner` in *@out. Returns 0 or an error, with the reason in worker->cause.
  */
 int vd_link_listen(struct vd_worker *worker, enum vd_link_kind kind, const struct vd_addr *addr,
                    const struct vd_link_opts *opts, struct vd_link_listener **out);
@@ -283,7 +283,7 @@ static inline void vd_link_flush(struct vd_link *link)
 
 /*
  * Sets window->segment. Unless it is part of a region, the link may expose less than asked, but never nothing.
- * Returns 0 or an error, with its cause in vd_worker_error(). -ENOKEY means that the window is part of a region which
+ * Returns 0 or an error, with the reason in worker->cause. -ENOKEY means that the window is part of a region which
  * the peer may not reach now, by the region's rights and domain and the link's `protection`.
  */
 static inline int vd_link_expose(struct vd_link *link, struct vd_window *window)

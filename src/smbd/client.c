@@ -75,7 +75,7 @@ static void try_next_way(struct vd_smbd_conn *conn)
         const int status = try_way(conn, &dial->ways[dial->next++]);
         if (status == 0)
             return;
-        note_failure(dial, status, conn->worker->error);
+        note_failure(dial, status, conn->worker->cause);
     }
     vd_smbd_end(conn, dial->status, "%s", dial->error);
 }
@@ -167,6 +167,7 @@ int vd_smbd_connect(struct vd_worker *worker, const char *address, const struct 
     int status = vd_smbd_opts_read(worker, opts, false, &ours);
     if (status == 0)
         status = start(worker, address, &ours, out);
+    vd_worker_publish(worker, status);
     vd_worker_leave(worker);
     return status;
 }

@@ -186,6 +186,7 @@ int vd_smbd_listen(struct vd_worker *worker, const char *address, const struct v
     int status = vd_smbd_opts_read(worker, opts, true, &ours);
     if (status == 0)
         status = start(worker, address, &ours, out);
+    vd_worker_publish(worker, status);
     vd_worker_leave(worker);
     return status;
 }

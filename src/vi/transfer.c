@@ -52,7 +52,7 @@ static void refuse_part(struct vd_conn *conn, const struct transfer *transfer)
     const bool holds_receive = transfer->receive != NULL; /* which a break would wait for */
     vd_conn_notice(conn, &(struct vd_completion){.op = VD_OP_REFUSED, .status = -EACCES, .imm = op});
     if (holds_receive)
-        vd_conn_end(conn, -EACCES, NULL, conn->worker->error);
+        vd_conn_end(conn, -EACCES, NULL, conn->worker->cause);
     else
         vd_conn_break(conn, peer_id, -EACCES);
 }
@@ -77,7 +77,7 @@ static void open_part(struct vd_conn *conn, struct transfer *transfer)
             return;
         }
         if (status != 0) {
-            vd_conn_end(conn, status, NULL, conn->worker->error);
+            vd_conn_end(conn, status, NULL, conn->worker->cause);
             return;
         }
         segment = window->segment;

@@ -68,6 +68,27 @@ static struct vd_completion next_event(struct vd_worker *worker, int op, const v
     return done;
 }
 
+static void fail_in_the_background(struct peer *parent, void *arg)
+{
+    (void)parent, (void)arg;
+    net_isolate();
+    struct end end = {.worker = make_worker(VD_WORKER_AUTO), .address = "127.0.0.1"};
+    assert_status(end_connect(&end, (struct vd_smbd_opts){.receive_size = 127}, &end.conn), -EINVAL);
+    assert_status(end_connect(&end, (struct vd_smbd_opts){.flags = VD_SMBD_EVENTS}, &end.conn), 0);
+    next_event(end.worker, VD_OP_SMBD_READY, NULL);
+    assert_status(info_of(end.conn).status, -ECONNREFUSED);
+    assert_non_null(strstr(vd_worker_error(end.worker), "receive_size"));
+    end_listen(&end, "127.0.0.1", (struct vd_smbd_opts){0}); /* which does without a card */
+    assert_non_null(strstr(vd_worker_error(end.worker), "receive_size"));
+    vd_worker_destroy(end.worker);
+}
+
+static void only_a_call_that_fails_changes_the_workers_error(void **unused)
+{
+    (void)unused;
+    peer_run(fail_in_the_background, NULL);
+}
+
 static void read_late_then_answer(struct end *end)
 {
     unsigned count;
@@ -339,6 +360,7 @@ int main(void)
     };
     const struct CMUnitTest on_tcp_only[] = {
         TEST(default_port_local_address_and_log_work_on_ipv4_and_ipv6),
+        TEST(only_a_call_that_fails_changes_the_workers_error),
         TEST(request_that_arrives_with_the_connection_is_served_in_a_burst),
         TEST(read_depths_connect_in_either_byte_order),
     };

@@ -107,7 +107,7 @@ static void rig_listen(struct rig *rig, const struct vd_link_opts *opts)
     const struct vd_addr addr = address(card_address);
     assert_status(vd_worker_create(NULL, &rig->worker), 0);
     if (vd_link_listen(rig->worker, VD_LINK_RDMA, &addr, opts, &rig->listener) != 0)
-        fail_because("%s", vd_worker_error(rig->worker));
+        fail_because("%s", rig->worker->cause);
     rig->listener->accepted = on_accepted;
     rig->listener->owner = &rig->server;
 }
@@ -205,7 +205,7 @@ static void loopback_has_no_card(void **unused)
         struct vd_link *link;
         assert_status(vd_link_listen(worker, VD_LINK_RDMA, &addr, NULL, &listener), -ENODEV);
         assert_status(vd_link_connect(worker, VD_LINK_RDMA, &addr, NULL, &handler, NULL, &link), -ENODEV);
-        assert_non_null(strstr(vd_worker_error(worker), "no RDMA device"));
+        assert_non_null(strstr(worker->cause, "no RDMA device"));
     }
     vd_poll(worker, NULL, 0);
     assert_int_equal(count_descriptors(), descriptors);
@@ -331,7 +331,7 @@ static void lock_too_much(struct peer *parent, void *arg)
     assert_status(vd_mr_register(memory, sizeof(memory), VD_REMOTE_WRITE, NULL, &mr), 0);
     struct vd_window window = window_on_region(&rig, mr, memory, sizeof(memory));
     assert_status(vd_link_expose(rig.server.link, &window), -ENOMEM);
-    assert_non_null(strstr(vd_worker_error(rig.worker), "`ulimit -l`"));
+    assert_non_null(strstr(rig.worker->cause, "`ulimit -l`"));
     vd_mr_deregister(mr);
 
     /* The third link fits, and the fourth, its other end, does not. */

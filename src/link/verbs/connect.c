@@ -126,7 +126,7 @@ static void send_request(struct vd_verbs_link *link)
 {
     const int status = vd_verbs_equip(link);
     if (status != 0) {
-        vd_verbs_break(link, status, "%s", link->link.worker->error);
+        vd_verbs_break(link, status, "%s", link->link.worker->cause);
         return;
     }
     uint8_t room[GREETING_LEN];
@@ -295,7 +295,7 @@ static void on_request(struct listener *listener, const struct event *request)
     if (status == 0)
         return;
 
-    VD_LOG(VD_LOG_WARN, "rdma: refused a client: %s", listener->worker->error);
+    VD_LOG(VD_LOG_WARN, "rdma: refused a client: %s", listener->worker->cause);
     rdma_reject(request->id, memlock_mark, status == -ENOMEM ? sizeof(memlock_mark) : 0);
     if (link) {
         /* Not later with the link, since it may still be on the listener's channel. */

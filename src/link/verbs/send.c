@@ -206,7 +206,7 @@ static enum step step_long_send(struct vd_verbs_link *link, struct vd_link_op *o
     struct ibv_mr *mr = copy ? vd_pin(link->pd, copy, len, 0) : NULL;
     if (!mr) {
         const int status = vd_pin_fail(link->link.worker, copy ? errno : EMSGSIZE, "register a message");
-        vd_verbs_break(link, status, "%s", link->link.worker->error);
+        vd_verbs_break(link, status, "%s", link->link.worker->cause);
         free(copy);
         return STEP_BLOCKED;
     }

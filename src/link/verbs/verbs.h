@@ -118,7 +118,7 @@ static inline unsigned vd_verbs_sink_access(const struct vd_verbs_link *link)
 void vd_verbs_features(vd_feature_fn *report, void *arg);
 /* Makes the library's @fd non-blocking and ours (see base/fd.h). Returns 0 or an error. */
 int vd_verbs_adopt(int *fd);
-/* Returns 0, or an error with its cause in vd_worker_error(): -ENODEV if there is no device. */
+/* Returns 0, or an error with the reason in worker->cause: -ENODEV if there is no device. */
 int vd_verbs_events_open(struct vd_worker *worker, struct rdma_event_channel **out);
 void vd_verbs_events_close(struct rdma_event_channel *events);
 
@@ -130,12 +130,12 @@ struct ibv_mr *vd_pin(struct ibv_pd *pd, void *buf, size_t len, unsigned access)
 void vd_unpin(struct ibv_mr *mr);
 /* How many bytes a transfer that can work in parts should pin at once. */
 size_t vd_pin_allowance(void);
-/* Puts into words, for vd_worker_error(), that the device refused to @what with @error. Returns -@error. */
+/* Puts into words, in worker->cause, that the device refused to @what with @error. Returns -@error. */
 int vd_pin_fail(struct vd_worker *worker, int error, const char *what);
 
 /* ---- link.c ---- */
 
-/* Makes a link with an event channel and no identifier. Returns 0, or an error with its cause in vd_worker_error(). */
+/* Makes a link with an event channel and no identifier. Returns 0, or an error with the reason in worker->cause. */
 int vd_verbs_create(struct vd_worker *worker, const struct vd_link_opts *opts, struct vd_verbs_link **out);
 /* Makes the queues and buffers on the identifier's device, and posts the receives. Fails likewise. */
 int vd_verbs_equip(struct vd_verbs_link *link);

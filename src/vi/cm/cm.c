@@ -19,18 +19,6 @@ int vd_cause_set(struct vd_cause *cause, int status, const char *format, ...)
     return status;
 }
 
-void vd_cause_set_aside(struct vd_cause *cause, const struct vd_worker *worker)
-{
-    memcpy(cause->text, worker->error, sizeof(cause->text));
-}
-
-void vd_cause_swap(struct vd_cause *cause, struct vd_worker *worker, int status)
-{
-    const struct vd_cause aside = *cause;
-    vd_cause_set(cause, status, "%s", worker->error);
-    memcpy(worker->error, aside.text, sizeof(worker->error));
-}
-
 int vd_cm_bad_address(struct vd_worker *worker, int status, const char *text, const char *why)
 {
     char shown[VD_ADDR_TEXT_MAX];

@@ -51,13 +51,6 @@ struct vd_cause {
 /* Returns @status. No argument may point into @cause. */
 int vd_cause_set(struct vd_cause *cause, int status, const char *format, ...) VD_PRINTF(3, 4);
 
-/*
- * A link reports the cause of an error through vd_worker_error(), which work in the background must leave as the user's
- * last call set it. Set `text` aside before such a call; afterwards vd_cause_swap() puts it back and takes the new one.
- */
-void vd_cause_set_aside(struct vd_cause *cause, const struct vd_worker *worker);
-void vd_cause_swap(struct vd_cause *cause, struct vd_worker *worker, int status);
-
 struct vd_cm {
     struct vd_layer layer;
     struct vd_worker *worker;
@@ -66,10 +59,10 @@ struct vd_cm {
     struct vd_node surveys;
 };
 
-/* Returns the worker's, made on first use, or NULL with the cause in vd_worker_error(). */
+/* Returns the worker's, made on first use, or NULL with the reason in worker->cause. */
 struct vd_cm *vd_cm_get(struct vd_worker *worker);
 
-/* Records for vd_worker_error() why the user's @text is no address, and returns @status. */
+/* Records in worker->cause why the user's @text is no address, and returns @status. */
 int vd_cm_bad_address(struct vd_worker *worker, int status, const char *text, const char *why);
 
 #endif

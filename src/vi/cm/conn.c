@@ -154,10 +154,8 @@ static int activate(struct vd_cm_conn *self)
 {
     struct vd_link *link = self->channel->link;
     self->isolated = (self->flags & VD_CONN_ISOLATED) || (self->their_flags & VD_CM_ISOLATED) || link->isolated;
-    vd_cause_set_aside(&self->cause, link->worker);
     const int status = vd_link_activate(link, self->isolated);
-    vd_cause_swap(&self->cause, link->worker, status);
-    return status;
+    return status < 0 ? vd_cause_set(&self->cause, status, "%s", link->worker->cause) : 0;
 }
 
 void vd_cm_conn_send_accept(struct vd_cm_conn *self, enum vd_packet_type type)

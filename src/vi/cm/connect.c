@@ -26,17 +26,12 @@ static int prepare_target(struct vd_worker *worker, struct vd_addr *addr, bool l
 /* Leaves out the addresses that cannot be used, unless that is all of them. Returns how many are left, or an error. */
 static int prepare_targets(struct vd_worker *worker, struct vd_addr *addrs, size_t count, bool lookup)
 {
-    struct vd_cause earlier;
-    vd_cause_set_aside(&earlier, worker);
     int kept = 0;
     for (size_t i = 0; i < count; i++) {
         if (prepare_target(worker, &addrs[i], lookup) == 0)
             addrs[kept++] = addrs[i];
     }
-    if (kept == 0)
-        return -EINVAL;
-    vd_cause_swap(&earlier, worker, 0);
-    return kept;
+    return kept > 0 ? kept : -EINVAL;
 }
 
 static int set_up(struct vd_cm_conn *self, const struct vd_addr *addrs, size_t count, const struct vd_conn_opts *opts)
@@ -96,6 +91,7 @@ int vd_connect(struct vd_worker *worker, const char *address, const struct vd_co
     vd_worker_enter(worker);
     const int status = count < 0 ? vd_cm_bad_address(worker, count, address, why)
                                  : connect_to(worker, addrs, (size_t)count, opts, out);
+    vd_worker_publish(worker, status);
     vd_worker_leave(worker);
     return status;
 }
@@ -123,6 +119,7 @@ int vd_connect_addrs(struct vd_worker *worker, const void *addrs, size_t size, c
     vd_worker_enter(worker);
     const int count = unpack_all(worker, addrs, size, targets);
     const int status = count < 0 ? count : connect_to(worker, targets, (size_t)count, opts, out);
+    vd_worker_publish(worker, status);
     vd_worker_leave(worker);
     return status;
 }

@@ -157,12 +157,12 @@ static int connect_leg(struct leg *leg, struct vd_cause *cause)
         return vd_cause_set(cause, -EHOSTUNREACH, "shared memory cannot reach %s, which is not on this host",
                             vd_addr_text(&addr, text));
 
-    vd_cause_set_aside(cause, dial->worker);
     const int status = vd_link_connect(dial->worker, leg->kind, &addr, &dial->opts, &leg_handler, leg, &leg->link);
-    vd_cause_swap(cause, dial->worker, status);
-    if (status == 0 && is_last_resort(leg))
+    if (status < 0)
+        return vd_cause_set(cause, status, "%s", dial->worker->cause);
+    if (is_last_resort(leg))
         vd_timer_start(dial->worker, &leg->card_timer, vd_deadline(VD_CARD_PATIENCE_MS));
-    return status;
+    return 0;
 }
 
 /* Returns whether a link is coming up. */

@@ -30,7 +30,7 @@ struct vd_dial *vd_dial_start(struct vd_worker *worker, const struct vd_dial_pla
                               void (*done)(void *owner, const struct vd_dial_result *result), void *owner);
 void vd_dial_cancel(struct vd_dial *dial);
 
-/* Applies VIADUCT_LINK to @addr and checks that it can be used. Returns 0, or -EINVAL for vd_worker_error(). */
+/* Applies VIADUCT_LINK to @addr and checks that it can be used. Returns 0, or -EINVAL and a cause. */
 int vd_choose_forced(struct vd_worker *worker, struct vd_addr *addr);
 
 const char *vd_choice_text(unsigned choice);

@@ -101,11 +101,9 @@ static void holder_spoke(struct vd_channel *channel, const struct vd_cm_packet *
 static int hold(struct membership *membership, struct vd_cause *cause)
 {
     struct vd_worker *worker = membership->cm->worker;
-    vd_cause_set_aside(cause, worker);
     const int status = vd_listener_open_directory(membership->cm, &membership->addr, &membership->held);
-    vd_cause_swap(cause, worker, status);
     if (status < 0)
-        return status;
+        return vd_cause_set(cause, status, "%s", worker->cause);
 
     const struct vd_item item = vd_endpoint_item(membership->endpoint);
     struct vd_entry *entry;

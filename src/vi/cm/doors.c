@@ -54,7 +54,7 @@ static void add_card(struct vd_door *door)
         status = open_link(door, VD_LINK_RDMA, &addr);
     }
     if (status < 0 && status != -ENODEV)
-        VD_LOG(VD_LOG_WARN, "listening without the RDMA card: %s", door->listener->cm->worker->error);
+        VD_LOG(VD_LOG_WARN, "listening without the RDMA card: %s", door->listener->cm->worker->cause);
 }
 
 static int open_door(struct vd_door *door)
@@ -105,7 +105,7 @@ static int open_doors(struct vd_listener *listener, const struct vd_addr *addrs,
             return status;
         }
         if (absent.status == 0)
-            vd_cause_set(&absent, status, "%s", worker->error);
+            vd_cause_set(&absent, status, "%s", worker->cause);
     }
     return listener->door_count > 0 ? 0 : vd_worker_fail(worker, absent.status, "%s", absent.text);
 }

@@ -162,11 +162,7 @@ static int listen_at(struct vd_worker *worker, struct vd_addr *addrs, size_t cou
     listener->only = addrs[0].link;
     vd_seat_take(&listener->seat, &cm->listeners);
 
-    struct vd_cause earlier;
-    vd_cause_set_aside(&earlier, worker);
     status = vd_doors_open(listener, addrs, count);
-    if (status == 0)
-        vd_cause_swap(&earlier, worker, 0); /* a link that could be done without is no failure */
     if (status == 0 && (opts.flags & VD_LISTEN_NAMED))
         status = become_findable(listener);
     if (status < 0)
@@ -186,6 +182,7 @@ int vd_listen(struct vd_worker *worker, const char *address, const struct vd_lis
     vd_worker_enter(worker);
     const int status =
         count < 0 ? vd_cm_bad_address(worker, count, address, why) : listen_at(worker, addrs, (size_t)count, opts, out);
+    vd_worker_publish(worker, status);
     vd_worker_leave(worker);
     return status;
 }

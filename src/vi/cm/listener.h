@@ -46,7 +46,7 @@ struct vd_listener {
 
 /* ---- listener.c ---- */
 
-/* Holds the directory's port at @addr. Returns 0, or an error with its cause in vd_worker_error(). */
+/* Holds the directory's port at @addr. Returns 0, or an error with the reason in worker->cause. */
 int vd_listener_open_directory(struct vd_cm *cm, const struct vd_addr *addr, struct vd_listener **out);
 void vd_listener_free(struct vd_listener *listener);
 
@@ -60,7 +60,7 @@ struct vd_entry *vd_entry_after(const struct vd_listener *listener, const struct
 
 /* ---- doors.c ---- */
 
-/* Binds those of the @count @addrs that this host has. Returns 0, or an error with its cause in vd_worker_error(). */
+/* Binds those of the @count @addrs that this host has. Returns 0, or an error with the reason in worker->cause. */
 int vd_doors_open(struct vd_listener *listener, const struct vd_addr *addrs, size_t count);
 void vd_doors_close(struct vd_listener *listener);
 
