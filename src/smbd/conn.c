@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A connection's life: its timer, its events, the calls that wait on it, and its end. */
+/* A connection's life: its events, the calls that wait on it, and its end. */
 #include "smbd/conn.h"
 
 #include "base/log.h"
@@ -7,9 +7,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-/* A program that was computing finds its timer expired and the answer unread, so the link gets one more look. */
-#define LAST_LOOK_MS 20
 
 void vd_smbd_log(const struct vd_smbd_conn *conn, const char *format, ...)
 {
@@ -104,54 +101,6 @@ int vd_smbd_wait(struct vd_smbd_conn *conn, bool (*ready)(const struct vd_smbd_c
     return vd_smbd_ended(conn) ? conn->status : -EAGAIN;
 }
 
-/* ---- The timer (MS-SMBD 3.1.6) ---- */
-
-static void start_timer(struct vd_smbd_conn *conn, uint32_t ms)
-{
-    conn->overdue = false;
-    vd_timer_start(conn->worker, &conn->timer, vd_deadline(ms));
-}
-
-/* A message only notes the time, which saves moving the timer for every fragment. */
-static void check_idleness(struct vd_smbd_conn *conn)
-{
-    const uint64_t idle_at = conn->heard_at + conn->opts.idle_ms * VD_NS_PER_MS;
-    if (vd_now() < idle_at) {
-        vd_timer_start(conn->worker, &conn->timer, idle_at);
-        return;
-    }
-    vd_smbd_log(conn, "idle: asking for a keepalive");
-    conn->probing = conn->flow.probe_due = true;
-    start_timer(conn, conn->opts.keepalive_ms);
-    vd_smbd_pump(conn);
-}
-
-void vd_smbd_heard(struct vd_smbd_conn *conn)
-{
-    conn->heard_at = vd_now();
-    if (conn->probing && !conn->released)
-        start_timer(conn, conn->opts.idle_ms);
-    conn->probing = false;
-}
-
-static void timer_fired(struct vd_timer *timer)
-{
-    struct vd_smbd_conn *conn = VD_CONTAINER(timer, struct vd_smbd_conn, timer);
-    if (conn->released) {
-        vd_smbd_end(conn, -ETIMEDOUT, "the peer did not take the last messages in time");
-    } else if (conn->negotiated && !conn->probing) {
-        check_idleness(conn);
-    } else if (!conn->overdue) {
-        start_timer(conn, LAST_LOOK_MS);
-        conn->overdue = true;
-    } else if (conn->negotiated) {
-        vd_smbd_end(conn, -ETIMEDOUT, "no answer to a keepalive within %u ms", conn->opts.keepalive_ms);
-    } else {
-        const char *awaited = conn->dial ? "connection" : conn->listener ? "negotiate request" : "negotiate response";
-        vd_smbd_end(conn, -ETIMEDOUT, "no %s within %u ms", awaited, conn->opts.negotiate_ms);
-    }
-}
-
 /* ---- The end ---- */
 
 static void discard_incoming(struct vd_smbd_conn *conn)
@@ -189,7 +138,7 @@ void vd_smbd_end(struct vd_smbd_conn *conn, int status, const char *format, ...)
     vd_task_queue(conn->worker, &conn->task);
 }
 
-static void finish(struct vd_smbd_conn *conn)
+void vd_smbd_finish(struct vd_smbd_conn *conn)
 {
     vd_task_cancel(&conn->task);
     vd_list_remove(&conn->node);
@@ -219,7 +168,7 @@ static void run_task(struct vd_task *task)
     if (!vd_smbd_ended(conn))
         advance(conn);
     else if (conn->released)
-        finish(conn);
+        vd_smbd_finish(conn);
 }
 
 void vd_smbd_release(struct vd_smbd_conn *conn)
@@ -234,7 +183,7 @@ void vd_smbd_release(struct vd_smbd_conn *conn)
     if (conn->dial)
         vd_smbd_end(conn, -ECANCELED, "closed");
     if (conn->link)
-        start_timer(conn, conn->worker->timeout_ms);
+        vd_smbd_timer_start(conn, conn->worker->timeout_ms);
     vd_task_queue(conn->worker, &conn->task);
 }
 
@@ -313,50 +262,12 @@ void vd_smbd_establish(struct vd_smbd_conn *conn)
         return;
     conn->status = 0;
     conn->heard_at = vd_now();
-    start_timer(conn, conn->opts.idle_ms);
+    vd_smbd_timer_start(conn, conn->opts.idle_ms);
     vd_smbd_announce(conn);
     vd_task_queue(conn->worker, &conn->task); /* a client's first grant */
 }
 
-/* ---- The layer ---- */
-
-static void layer_shutdown(struct vd_layer *base)
-{
-    struct vd_smbd_layer *layer = VD_CONTAINER(base, struct vd_smbd_layer, layer);
-    vd_smbd_close_listeners(layer);
-    VD_EACH (node, &layer->conns)
-        vd_smbd_release(VD_CONTAINER(node, struct vd_smbd_conn, node));
-}
-
-static bool layer_busy(struct vd_layer *base)
-{
-    return !vd_list_empty(&VD_CONTAINER(base, struct vd_smbd_layer, layer)->conns);
-}
-
-static void layer_destroy(struct vd_layer *base)
-{
-    struct vd_smbd_layer *layer = VD_CONTAINER(base, struct vd_smbd_layer, layer);
-    VD_EACH (node, &layer->conns) {
-        struct vd_smbd_conn *conn = VD_CONTAINER(node, struct vd_smbd_conn, node);
-        vd_smbd_end(conn, -ECANCELED, "the worker was destroyed");
-        finish(conn);
-    }
-    free(layer);
-}
-
-struct vd_smbd_layer *vd_smbd_layer(struct vd_worker *worker)
-{
-    if (worker->layers[VD_LAYER_SMBD])
-        return VD_CONTAINER(worker->layers[VD_LAYER_SMBD], struct vd_smbd_layer, layer);
-    struct vd_smbd_layer *layer = malloc(sizeof(*layer));
-    if (!layer)
-        return NULL;
-    layer->layer = (struct vd_layer){.shutdown = layer_shutdown, .busy = layer_busy, .destroy = layer_destroy};
-    vd_list_init(&layer->conns);
-    vd_list_init(&layer->listeners);
-    worker->layers[VD_LAYER_SMBD] = &layer->layer;
-    return layer;
-}
+/* ---- Making and describing one ---- */
 
 struct vd_smbd_conn *vd_smbd_conn_create(struct vd_worker *worker, const struct vd_smbd_opts *opts)
 {
@@ -377,7 +288,7 @@ struct vd_smbd_conn *vd_smbd_conn_create(struct vd_worker *worker, const struct 
         .holds = 1,
         .ready.release = ready_released,
         .closed.release = closed_released,
-        .timer.fire = timer_fired,
+        .timer.fire = vd_smbd_timer_fired,
     };
     conn->opts.flags &= ~VD_SMBD_EVENTS; /* until the user has the handle */
     vd_list_init(&conn->outbox.parcels);
@@ -387,7 +298,7 @@ struct vd_smbd_conn *vd_smbd_conn_create(struct vd_worker *worker, const struct 
     vd_list_init(&conn->rdmas);
     vd_task_init(&conn->task, run_task);
     vd_list_append(&layer->conns, &conn->node);
-    start_timer(conn, opts->negotiate_ms);
+    vd_smbd_timer_start(conn, opts->negotiate_ms);
     return conn;
 }
 

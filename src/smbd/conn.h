@@ -105,10 +105,21 @@ struct vd_link_opts vd_smbd_link_opts(const struct vd_smbd_opts *opts);
 /* The link that @addr or VIADUCT_LINK forces, or VD_LINK_AUTO. */
 enum vd_link_kind vd_smbd_forced_link(const struct vd_worker *worker, const struct vd_addr *addr);
 
+/* ---- layer.c ---- */
+
+/* Returns the worker's, made on first use, or NULL if memory is short. */
+struct vd_smbd_layer *vd_smbd_layer(struct vd_worker *worker);
+
+/* ---- timer.c ---- */
+
+void vd_smbd_timer_start(struct vd_smbd_conn *conn, uint32_t ms);
+void vd_smbd_timer_fired(struct vd_timer *timer);
+/* A Data Transfer has arrived, so the peer is alive. */
+void vd_smbd_heard(struct vd_smbd_conn *conn);
+
 /* ---- conn.c ---- */
 
-/* Each returns NULL if memory is short. */
-struct vd_smbd_layer *vd_smbd_layer(struct vd_worker *worker);
+/* Returns NULL if memory is short. */
 struct vd_smbd_conn *vd_smbd_conn_create(struct vd_worker *worker, const struct vd_smbd_opts *opts);
 
 extern const struct vd_link_handler vd_smbd_link_handler;
@@ -116,12 +127,12 @@ extern const struct vd_link_handler vd_smbd_link_handler;
 /* Takes over a link that is up. The connection may end in it. */
 void vd_smbd_attach(struct vd_smbd_conn *conn, struct vd_link *link);
 void vd_smbd_establish(struct vd_smbd_conn *conn);
-/* A Data Transfer has arrived, so the peer is alive. */
-void vd_smbd_heard(struct vd_smbd_conn *conn);
 /* Ends the connection at once. Only the first cause is kept. */
 void vd_smbd_end(struct vd_smbd_conn *conn, int status, const char *format, ...) VD_PRINTF(3, 4);
 /* As vd_smbd_close(). */
 void vd_smbd_release(struct vd_smbd_conn *conn);
+/* Takes a connection that has ended and is released out of the layer. It is freed once nothing holds it. */
+void vd_smbd_finish(struct vd_smbd_conn *conn);
 /* Queues VD_OP_SMBD_READY, if events are wanted. */
 void vd_smbd_announce(struct vd_smbd_conn *conn);
 void vd_smbd_log(const struct vd_smbd_conn *conn, const char *format, ...) VD_PRINTF(2, 3);

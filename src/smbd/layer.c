@@ -1,0 +1,43 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* SMB Direct's state in a worker, and its end when the worker goes. */
+#include "smbd/conn.h"
+
+#include <stdlib.h>
+
+static void layer_shutdown(struct vd_layer *base)
+{
+    struct vd_smbd_layer *layer = VD_CONTAINER(base, struct vd_smbd_layer, layer);
+    vd_smbd_close_listeners(layer);
+    VD_EACH (node, &layer->conns)
+        vd_smbd_release(VD_CONTAINER(node, struct vd_smbd_conn, node));
+}
+
+static bool layer_busy(struct vd_layer *base)
+{
+    return !vd_list_empty(&VD_CONTAINER(base, struct vd_smbd_layer, layer)->conns);
+}
+
+static void layer_destroy(struct vd_layer *base)
+{
+    struct vd_smbd_layer *layer = VD_CONTAINER(base, struct vd_smbd_layer, layer);
+    VD_EACH (node, &layer->conns) {
+        struct vd_smbd_conn *conn = VD_CONTAINER(node, struct vd_smbd_conn, node);
+        vd_smbd_end(conn, -ECANCELED, "the worker was destroyed");
+        vd_smbd_finish(conn);
+    }
+    free(layer);
+}
+
+struct vd_smbd_layer *vd_smbd_layer(struct vd_worker *worker)
+{
+    if (worker->layers[VD_LAYER_SMBD])
+        return VD_CONTAINER(worker->layers[VD_LAYER_SMBD], struct vd_smbd_layer, layer);
+    struct vd_smbd_layer *layer = malloc(sizeof(*layer));
+    if (!layer)
+        return NULL;
+    layer->layer = (struct vd_layer){.shutdown = layer_shutdown, .busy = layer_busy, .destroy = layer_destroy};
+    vd_list_init(&layer->conns);
+    vd_list_init(&layer->listeners);
+    worker->layers[VD_LAYER_SMBD] = &layer->layer;
+    return layer;
+}
