@@ -146,8 +146,9 @@ struct vd_smbd_opts {
 /**
  * Connect to @address (see vd_addr_parse(); the default port is VD_SMBD_PORT) and negotiate. The link is iWARP over TCP
  * unless the address or VIADUCT_LINK forces another. If TCP fails and a card is on the route, the card is tried; on a
- * card, VD_SMBD_PORT_IB is tried after VD_SMBD_PORT. Blocks until the outcome is known, at most for negotiate_ms. With
- * VD_SMBD_EVENTS it blocks only while a name is looked up, and VD_OP_SMBD_READY follows.
+ * card, VD_SMBD_PORT_IB is tried after VD_SMBD_PORT. Each address, link and port has an equal share of negotiate_ms
+ * before the next is tried beside it, and the first to come up is used. Blocks until the outcome is known, at most for
+ * negotiate_ms. With VD_SMBD_EVENTS it blocks only while a name is looked up, and VD_OP_SMBD_READY follows.
  * Release *@out with vd_smbd_close().
  * Return: 0; -EINVAL; -ENOENT; -ECONNREFUSED; -EPROTONOSUPPORT if the server refuses our version; -EREMOTEIO if it
  * refuses for another reason; or a status that ends a connection. vd_worker_error() says more.

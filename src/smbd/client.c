@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Connecting: tries each way to the server in turn, then negotiates. */
+/*
+ * Connecting: tries the ways to the server in turn, then negotiates. A way that has had its share of the time stays
+ * open while the next is tried, so a server that is only slow still has all of it.
+ */
 #include "smbd/conn.h"
 
 #include <stdio.h>
@@ -8,18 +11,26 @@
 #define ADDRS_MAX 8
 #define WAYS_PER_ADDR 3 /* TCP, and a card's two ports */
 
+struct way {
+    struct vd_addr addr;  /* names its link */
+    struct vd_link *link; /* while it is coming up */
+};
+
 struct vd_smbd_dial {
-    struct vd_addr ways[ADDRS_MAX * WAYS_PER_ADDR]; /* each names its link */
+    struct vd_smbd_conn *conn;
+    struct way ways[ADDRS_MAX * WAYS_PER_ADDR];
     size_t count, next;
+    size_t pending;        /* ways that have a link */
+    struct vd_timer share; /* until the next way is tried */
     struct vd_addr sources[ADDRS_MAX];
     int source_count;
-    int status; /* of the first way that failed, which is the one that the user had in mind */
+    int status; /* of the first way, which is the one that the user had in mind */
     char error[VD_ERROR_MAX];
 };
 
 static void add_way(struct vd_smbd_dial *dial, const struct vd_addr *addr, enum vd_link_kind kind, uint16_t port)
 {
-    struct vd_addr *way = &dial->ways[dial->count++];
+    struct vd_addr *way = &dial->ways[dial->count++].addr;
     *way = *addr;
     way->link = kind;
     vd_addr_set_port(way, port);
@@ -48,51 +59,86 @@ static int plan(struct vd_worker *worker, const char *address, const char *sourc
     return 0;
 }
 
-static void note_failure(struct vd_smbd_dial *dial, int status, const char *text)
+static void note_failure(struct vd_smbd_dial *dial, const struct way *way, int status, const char *text)
 {
-    if (dial->status != 0)
+    if (way != dial->ways)
         return;
     dial->status = status;
     snprintf(dial->error, sizeof(dial->error), "%s", text);
 }
 
-static int try_way(struct vd_smbd_conn *conn, const struct vd_addr *way)
+static int try_way(struct vd_smbd_conn *conn, struct way *way)
 {
     const struct vd_smbd_dial *dial = conn->dial;
     struct vd_link_opts opts = vd_smbd_link_opts(&conn->opts);
     for (int i = 0; i < dial->source_count && !opts.from; i++)
-        if (dial->sources[i].any.sa_family == way->any.sa_family)
+        if (dial->sources[i].any.sa_family == way->addr.any.sa_family)
             opts.from = &dial->sources[i];
     if (dial->source_count > 0 && !opts.from)
         return vd_worker_fail(conn->worker, -EINVAL, "the local address is of another family than the server's");
-    return vd_link_connect(conn->worker, way->link, way, &opts, &vd_smbd_link_handler, conn, &conn->link);
+    return vd_link_connect(conn->worker, way->addr.link, &way->addr, &opts, &vd_smbd_link_handler, conn, &way->link);
 }
 
 static void try_next_way(struct vd_smbd_conn *conn)
 {
     struct vd_smbd_dial *dial = conn->dial;
     while (dial->next < dial->count) {
-        const int status = try_way(conn, &dial->ways[dial->next++]);
-        if (status == 0)
+        struct way *way = &dial->ways[dial->next++];
+        const int status = try_way(conn, way);
+        if (status == 0) {
+            dial->pending++;
+            vd_timer_start(conn->worker, &dial->share, vd_deadline((int64_t)(conn->opts.negotiate_ms / dial->count)));
             return;
-        note_failure(dial, status, conn->worker->cause);
+        }
+        way->link = NULL;
+        note_failure(dial, way, status, conn->worker->cause);
     }
-    vd_smbd_end(conn, dial->status, "%s", dial->error);
+    if (dial->pending == 0)
+        vd_smbd_end(conn, dial->status, "%s", dial->error);
 }
 
-void vd_smbd_dial_failed(struct vd_smbd_conn *conn, const struct vd_link_end *end)
+static void share_is_over(struct vd_timer *timer)
 {
-    note_failure(conn->dial, end->status, end->text);
-    vd_link_destroy(conn->link);
-    conn->link = NULL;
+    try_next_way(VD_CONTAINER(timer, struct vd_smbd_dial, share)->conn);
+}
+
+/* Returns the way that @link was coming up on, which no longer has it. */
+static const struct way *take_link(struct vd_smbd_dial *dial, const struct vd_link *link)
+{
+    struct way *way = dial->ways;
+    while (way->link != link)
+        way++;
+    way->link = NULL;
+    dial->pending--;
+    return way;
+}
+
+void vd_smbd_dial_stop(struct vd_smbd_conn *conn)
+{
+    struct vd_smbd_dial *dial = conn->dial;
+    if (!dial)
+        return;
+    for (size_t i = 0; i < dial->next; i++)
+        if (dial->ways[i].link)
+            vd_link_destroy(dial->ways[i].link);
+    vd_timer_stop(conn->worker, &dial->share);
+    free(dial);
+    conn->dial = NULL;
+}
+
+void vd_smbd_dial_failed(struct vd_link *link, const struct vd_link_end *end)
+{
+    struct vd_smbd_conn *conn = link->owner;
+    note_failure(conn->dial, take_link(conn->dial, link), end->status, end->text);
+    vd_link_destroy(link);
     try_next_way(conn);
 }
 
 void vd_smbd_dial_succeeded(struct vd_link *link)
 {
     struct vd_smbd_conn *conn = link->owner;
-    free(conn->dial);
-    conn->dial = NULL;
+    take_link(conn->dial, link);
+    vd_smbd_dial_stop(conn);
     vd_smbd_attach(conn, link);
     if (conn->status != -EINPROGRESS)
         return;
@@ -144,10 +190,12 @@ static int start(struct vd_worker *worker, const char *address, const struct vd_
         free(dial);
         return status < 0 ? status : vd_worker_fail(worker, -ENOMEM, "out of memory");
     }
-    struct vd_addr named = dial->ways[0];
+    struct vd_addr named = dial->ways[0].addr;
     named.link = VD_LINK_AUTO;
     vd_addr_text(&named, conn->name);
     conn->dial = dial;
+    dial->conn = conn;
+    dial->share.fire = share_is_over;
     conn->opts.flags = opts->flags;
     try_next_way(conn);
 

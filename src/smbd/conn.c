@@ -125,6 +125,7 @@ void vd_smbd_end(struct vd_smbd_conn *conn, int status, const char *format, ...)
     }
     conn->status = status;
 
+    vd_smbd_dial_stop(conn);
     if (conn->link) {
         vd_smbd_withdraw_buffers(conn);
         vd_link_destroy(conn->link);
@@ -143,7 +144,6 @@ void vd_smbd_finish(struct vd_smbd_conn *conn)
     vd_task_cancel(&conn->task);
     vd_list_remove(&conn->node);
     discard_incoming(conn);
-    free(conn->dial);
     free(conn->partial);
     free(conn->staging);
     free(conn->send_copy);
@@ -210,7 +210,7 @@ static void link_closed(struct vd_link *link, const struct vd_link_end *end)
 {
     struct vd_smbd_conn *conn = link->owner;
     if (conn->dial)
-        vd_smbd_dial_failed(conn, end);
+        vd_smbd_dial_failed(link, end);
     else if (end->status == 0)
         vd_smbd_end(conn, -ECANCELED, "closed");
     else if (end->status == -ESHUTDOWN && conn->flow.owed > 0)

@@ -31,7 +31,7 @@ struct vd_smbd_queue {
 struct vd_smbd_conn {
     struct vd_node node; /* in the layer */
     struct vd_worker *worker;
-    struct vd_link *link;     /* NULL once the connection has ended */
+    struct vd_link *link;     /* NULL until it is up, and once the connection has ended */
     struct vd_smbd_opts opts; /* with the defaults filled in */
     struct vd_smbd_flow flow;
     struct vd_smbd_request request;
@@ -149,7 +149,9 @@ int vd_smbd_wait(struct vd_smbd_conn *conn, bool (*ready)(const struct vd_smbd_c
 /* ---- client.c and server.c ---- */
 
 void vd_smbd_dial_succeeded(struct vd_link *link);
-void vd_smbd_dial_failed(struct vd_smbd_conn *conn, const struct vd_link_end *end);
+void vd_smbd_dial_failed(struct vd_link *link, const struct vd_link_end *end);
+/* Drops the links that are still coming up. Harmless if there is no dial. */
+void vd_smbd_dial_stop(struct vd_smbd_conn *conn);
 void vd_smbd_take_response(struct vd_smbd_conn *conn, const uint8_t *bytes, size_t len);
 void vd_smbd_take_request(struct vd_smbd_conn *conn, const uint8_t *bytes, size_t len);
 void vd_smbd_leave_backlog(struct vd_smbd_conn *conn);

@@ -57,6 +57,44 @@ static void default_port_local_address_and_log_work_on_ipv4_and_ipv6(void **unus
     peer_run(connect_from, NULL);
 }
 
+/* The kernel completes TCP's handshake, and then nothing answers. */
+static int listen_in_silence(void)
+{
+    const struct sockaddr_in addr = {AF_INET, htons(VD_SMBD_PORT), {htonl(INADDR_LOOPBACK)}, {0}};
+    const int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    assert_sys(bind(fd, (const struct sockaddr *)&addr, sizeof(addr)));
+    assert_sys(listen(fd, 16));
+    return fd;
+}
+
+/* The name stands for 127.0.0.1 and then ::1. */
+static void connect_past_silence(struct peer *parent, void *arg)
+{
+    (void)parent, (void)arg;
+    net_isolate();
+    const int silent = listen_in_silence();
+    const int descriptors = count_descriptors();
+    struct end client = {.worker = make_worker(0), .address = "localhost"};
+
+    /* The ways that fail at once neither cut the first one short nor give the status. */
+    const int64_t begin = clock_ms();
+    assert_status(end_connect(&client, (struct vd_smbd_opts){.negotiate_ms = 300}, &client.conn), -ETIMEDOUT);
+    assert_that(clock_ms() - begin >= 300);
+
+    struct end server = {.worker = client.worker};
+    end_listen(&server, "[::1]", (struct vd_smbd_opts){0});
+    assert_status(end_connect(&client, (struct vd_smbd_opts){.negotiate_ms = 12000}, &client.conn), 0);
+    vd_worker_destroy(client.worker);
+    assert_int_equal(count_descriptors(), descriptors);
+    close(silent);
+}
+
+static void a_silent_address_does_not_keep_the_client_from_the_next(void **unused)
+{
+    (void)unused;
+    peer_run(connect_past_silence, NULL);
+}
+
 static struct vd_completion next_event(struct vd_worker *worker, int op, const void *context)
 {
     struct vd_completion done = {0};
@@ -360,6 +398,7 @@ int main(void)
     };
     const struct CMUnitTest on_tcp_only[] = {
         TEST(default_port_local_address_and_log_work_on_ipv4_and_ipv6),
+        TEST(a_silent_address_does_not_keep_the_client_from_the_next),
         TEST(only_a_call_that_fails_changes_the_workers_error),
         TEST(request_that_arrives_with_the_connection_is_served_in_a_burst),
         TEST(read_depths_connect_in_either_byte_order),
