@@ -99,17 +99,24 @@ struct vd_link_handler {
     size_t (*messages)(struct vd_link *link, const struct vd_run *run);
 };
 
+/*
+ * Two ends that run the same driver are kin: they know each other by a mark in the private data of the set-up, and may
+ * then rely on its habits. With `smb_direct`:
+ *  - The ends are never kin. On iWARP the private data has the read depths instead, as in MS-SMBD appendix A.
+ *  - A card exposes a buffer whole instead of in parts, since the peer is told of all of it at once.
+ *  - A card binds a memory window over it where it can, so that the peer's send can invalidate the key.
+ */
 struct vd_link_opts {
-    uint32_t timeout_ms;    /* for the set-up, a close and a cut network; 0 for the worker's */
-    bool patient;           /* no deadline on the parts of the set-up that wait for the peer's program */
-    bool any_user;          /* shm: the peer may be another user */
-    bool depths_in_private; /* also exchange the read depths as MS-SMBD appendix A has it */
-    uint32_t max_recv;      /* the longest message that we take; 0 for the link's choice */
-    uint32_t recv_depth;    /* on a card, receives to keep posted; 0 for the link's choice */
-    uint32_t send_depth;    /* on a card, entries in the send queue; 0 for the link's choice */
-    uint32_t reads_in;      /* IRD; 0 for the link's choice */
-    uint32_t reads_out;     /* ORD; 0 for the link's choice */
-    uint32_t backlog;       /* listening: links in set-up at once, beyond which the oldest is dropped; 0 for 4,096 */
+    uint32_t timeout_ms; /* for the set-up, a close and a cut network; 0 for the worker's */
+    bool patient;        /* no deadline on the parts of the set-up that wait for the peer's program */
+    bool any_user;       /* shm: the peer may be another user */
+    bool smb_direct;     /* the peer speaks SMB Direct, so may be anyone's code; see above */
+    uint32_t max_recv;   /* the longest message that we take; 0 for the link's choice */
+    uint32_t recv_depth; /* on a card, receives to keep posted; 0 for the link's choice */
+    uint32_t send_depth; /* on a card, entries in the send queue; 0 for the link's choice */
+    uint32_t reads_in;   /* IRD; 0 for the link's choice */
+    uint32_t reads_out;  /* ORD; 0 for the link's choice */
+    uint32_t backlog;    /* listening: links in set-up at once, beyond which the oldest is dropped; 0 for 4,096 */
     const struct vd_addr *from; /* connecting: the source address, or NULL */
 };
 

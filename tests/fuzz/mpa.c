@@ -47,7 +47,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (size < 3 || size > UINT16_MAX)
         return 0;
     const struct vd_mpa_terms terms = {
-        .crc = data[0] & 1, .depths_in_private = data[0] & 2, .ird = data[1] * data[1], .ord = data[2] * data[2]};
+        .crc = data[0] & 1, .smb_direct = data[0] & 2, .ird = data[1] * data[1], .ord = data[2] * data[2]};
     start_up(terms, data[0] & 4, data + 3, size - 3);
     frame_with_markers(data + 3, size - 3, 4 * (size_t)data[1]);
     return 0;

@@ -110,7 +110,7 @@ static void any_two_sides_agree_on_terms_that_both_can_keep(void **unused)
         const bool in_private = !enhanced || rng_below(&rng, 2);
         struct vd_mpa_terms sides[2];
         for (size_t i = 0; i < 2; i++) {
-            sides[i] = (struct vd_mpa_terms){.crc = rng_below(&rng, 2), .depths_in_private = in_private};
+            sides[i] = (struct vd_mpa_terms){.crc = rng_below(&rng, 2), .smb_direct = in_private};
             sides[i].ird = rng_size(&rng, 100000);
             sides[i].ord = rng_size(&rng, 100000);
         }

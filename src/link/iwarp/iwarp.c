@@ -438,7 +438,7 @@ struct vd_iwarp *vd_iwarp_create(struct vd_worker *worker, const struct vd_link_
     iw->timeout_ms = opts->timeout_ms;
     iw->terms = (struct vd_mpa_terms){
         .crc = worker->settings.crc,
-        .depths_in_private = opts->depths_in_private,
+        .smb_direct = opts->smb_direct,
         .ird = opts->reads_in,
         .ord = opts->reads_out,
     };

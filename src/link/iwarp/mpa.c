@@ -122,7 +122,7 @@ struct vd_mpa_startup vd_mpa_request(const struct vd_mpa_terms *terms, bool enha
         .enhanced = enhanced,
         .ird = own_depth(terms->ird),
         .ord = own_depth(terms->ord),
-        .private_data = terms->depths_in_private ? VD_MPA_PRIVATE_DEPTHS : VD_MPA_PRIVATE_KIN,
+        .private_data = terms->smb_direct ? VD_MPA_PRIVATE_DEPTHS : VD_MPA_PRIVATE_KIN,
         .private_ird = own_depth(terms->ird),
         .private_ord = own_depth(terms->ord),
     };
@@ -130,7 +130,7 @@ struct vd_mpa_startup vd_mpa_request(const struct vd_mpa_terms *terms, bool enha
 
 static bool states_depths(const struct vd_mpa_terms *terms, const struct vd_mpa_startup *peer)
 {
-    return terms->depths_in_private && peer->private_data == VD_MPA_PRIVATE_DEPTHS;
+    return terms->smb_direct && peer->private_data == VD_MPA_PRIVATE_DEPTHS;
 }
 
 /* @private_limit is the field of the peer's private data that bounds our reads; 0 there means that none is given. */
@@ -138,7 +138,7 @@ static void agree(struct vd_mpa_terms *terms, const struct vd_mpa_startup *peer,
 {
     terms->crc |= peer->crc;
     terms->markers = peer->markers;
-    terms->kin = !terms->depths_in_private && !peer->markers && peer->private_data == VD_MPA_PRIVATE_KIN;
+    terms->kin = !terms->smb_direct && !peer->markers && peer->private_data == VD_MPA_PRIVATE_KIN;
     terms->ird = own_depth(terms->ird);
     if (peer->enhanced && peer->ird != VD_MPA_DEPTH_ANY)
         terms->ord = vd_min(own_depth(terms->ord), peer->ird);

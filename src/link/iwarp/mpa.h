@@ -40,7 +40,7 @@ struct vd_mpa_startup {
 /* What one side wants before the exchange, and what holds for it afterwards. */
 struct vd_mpa_terms {
     bool crc;
-    bool depths_in_private;
+    bool smb_direct;   /* the private data is the read depths, and never the mark of kin */
     uint32_t ird, ord; /* wanted: 0 for the default */
     bool markers;      /* we have to insert them */
     bool kin;          /* the peer is this driver too */

@@ -9,10 +9,10 @@
 
 #define RETRIES 7 /* the most that InfiniBand allows; for a missing receive it means for ever */
 #define DEPTHS_LEN 8
-#define GREETING_LEN 16 /* the twin's mark, then the key and address of its beacon, or zeros */
+#define GREETING_LEN 16 /* the mark of kin, then the key and address of the beacon, or zeros */
 
-/* Private data: two cards that both run this code know each other by the first, and the second explains a refusal. */
-static const char twin_mark[4] = {'V', 'D', 'R', 'C'};
+/* Private data: kin know each other by the first, and the second explains a refusal. */
+static const char kin_mark[4] = {'V', 'D', 'R', 'C'};
 static const char memlock_mark[4] = {'V', 'D', 'M', 'L'};
 
 struct listener {
@@ -62,8 +62,8 @@ static bool has_mark(const struct event *event, const char mark[4])
 
 static void read_greeting(struct vd_verbs_link *link, const struct event *event)
 {
-    link->peer_is_twin = !link->opts.depths_in_private && has_mark(event, twin_mark);
-    if (link->peer_is_twin && link->iwarp)
+    link->peer_is_kin = !link->opts.smb_direct && has_mark(event, kin_mark);
+    if (link->peer_is_kin && link->iwarp)
         link->peer_beacon = (struct vd_segment){.key = vd_load_be32(event->private_data + 4),
                                                 .addr = vd_load_be64(event->private_data + 8)};
 }
@@ -77,7 +77,7 @@ static struct rdma_conn_param conn_param(const struct vd_verbs_link *link, bool 
                                     .retry_count = RETRIES,
                                     .rnr_retry_count = RETRIES};
     if (mark) {
-        memcpy(room, twin_mark, sizeof(twin_mark));
+        memcpy(room, kin_mark, sizeof(kin_mark));
         vd_store_be32(room + 4, link->beacon_mr ? link->beacon_mr->rkey : 0);
         vd_store_be64(room + 8, link->beacon_mr ? (uintptr_t)link->beacon_mr->addr : 0);
         param.private_data = room;
@@ -130,7 +130,7 @@ static void send_request(struct vd_verbs_link *link)
         return;
     }
     uint8_t room[GREETING_LEN];
-    struct rdma_conn_param param = conn_param(link, !link->opts.depths_in_private, true, room);
+    struct rdma_conn_param param = conn_param(link, !link->opts.smb_direct, true, room);
     link->state = VD_VERBS_AWAIT_PEER;
     if (link->opts.patient)
         vd_timer_stop(link->link.worker, &link->timer);
@@ -256,8 +256,8 @@ static int accept_request(struct vd_verbs_link *link, const struct event *reques
         link->opts.reads_in = vd_min(link->opts.reads_in, request->reads_in);
 
     uint8_t room[GREETING_LEN];
-    const bool depths = link->opts.depths_in_private && request->private_len == DEPTHS_LEN;
-    struct rdma_conn_param param = conn_param(link, link->peer_is_twin, depths, room);
+    const bool depths = link->opts.smb_direct && request->private_len == DEPTHS_LEN;
+    struct rdma_conn_param param = conn_param(link, link->peer_is_kin, depths, room);
     if (rdma_migrate_id(link->id, link->events) != 0 || begin_setup(link) != 0 || rdma_accept(link->id, &param) != 0)
         return vd_worker_fail(link->link.worker, -ECONNABORTED, "cannot accept: %s", strerror(errno));
     if (link->opts.patient)

@@ -111,7 +111,7 @@ static void deliver(struct vd_verbs_link *link, const struct ibv_wc *done)
         vd_verbs_failed(link, done->status);
         return;
     }
-    link->heard = link->may_send = true;
+    link->heard = link->counts_silence = true;
     link->nudges = 0;
     if (link->state == VD_VERBS_UP) {
         /* rxe passes on the kernel's flag, which here is that of a checksum, something no reliable connection has. */
@@ -244,7 +244,7 @@ static void close_progress(struct vd_verbs_link *link)
     } else if (idle && link->fence == VD_VERBS_FENCE_WRITE && link->iwarp && link->can_read) {
         vd_verbs_probe(link, true);
         link->fence = VD_VERBS_FENCE_READ;
-        if (!link->peer_is_twin)
+        if (!link->peer_is_kin)
             vd_timer_start(link->link.worker, &link->timer, vd_min(link->timer.deadline, vd_deadline(LINGER_MS)));
     } else if (idle) {
         closed_well(link);
@@ -320,12 +320,12 @@ static void nudge(struct vd_verbs_link *link)
 
 /*
  * A card notices a cut network only when it has something to send, so a silent peer is probed. Its card answers even
- * while its program computes. On iWARP only a read has an answer, and only a twin is sure to give one: our TCP link
+ * while its program computes. On iWARP only a read has an answer, and only kin are sure to give one: our TCP link
  * does so only while it makes progress. Other peers get a write, and the verdict is left to the card's TCP.
  */
 static void check_peer(struct vd_verbs_link *link)
 {
-    link->silent_ticks = link->heard || !link->may_send ? 0 : link->silent_ticks + 1;
+    link->silent_ticks = link->heard || !link->counts_silence ? 0 : link->silent_ticks + 1;
     link->heard = false;
     if (link->silent_ticks == 0)
         return;
@@ -343,7 +343,7 @@ static void on_timer(struct vd_timer *timer)
         progress(link);
     if (vd_timer_running(timer)) /* an upcall has begun the close */
         return;
-    if (link->state == VD_VERBS_CLOSING && link->fence == VD_VERBS_FENCE_READ && !link->peer_is_twin) {
+    if (link->state == VD_VERBS_CLOSING && link->fence == VD_VERBS_FENCE_READ && !link->peer_is_kin) {
         closed_well(link);
         return;
     }
@@ -505,7 +505,7 @@ void vd_verbs_start(struct vd_verbs_link *link, bool initiator)
     struct ibv_qp_init_attr unused;
     ibv_query_qp(link->id->qp, &attr, IBV_QP_MAX_QP_RD_ATOMIC, &unused);
     link->can_read = attr.max_rd_atomic > 0;
-    link->may_send = initiator || !link->iwarp;
+    link->counts_silence = initiator || !link->iwarp;
     link->nudges = initiator && link->iwarp ? NUDGES : 0;
     link->heard = true;
 

@@ -131,8 +131,8 @@ static struct ibv_send_wr request_for(const struct vd_verbs_link *link, const st
         return (struct ibv_send_wr){.opcode = op->verb == VD_LINK_READ ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
                                     .wr.rdma = {.remote_addr = op->addr + op->scratch[0], .rkey = op->key}};
     }
-    /* A twin's keys are plain registrations, which InfiniBand cannot invalidate. It withdraws them itself. */
-    if (op->key == 0 || link->peer_is_twin || !link->can_invalidate)
+    /* The keys of kin are plain registrations, which InfiniBand cannot invalidate. Their owner withdraws them. */
+    if (op->key == 0 || link->peer_is_kin || !link->can_invalidate)
         return (struct ibv_send_wr){.opcode = IBV_WR_SEND};
     /* siw looks for the key in the place where a write has it. */
     return (struct ibv_send_wr){.opcode = IBV_WR_SEND_WITH_INV, .invalidate_rkey = op->key, .wr.rdma.rkey = op->key};
@@ -271,8 +271,7 @@ bool vd_verbs_probe(struct vd_verbs_link *link, bool read)
                              .sg_list = &sge,
                              .num_sge = link->iwarp ? 1 : 0,
                              .wr.rdma.rkey = PROBE_KEY};
-    /* siw answers an empty read that finds it busy with the length of its last message, so a twin is asked for a byte.
-     */
+    /* siw answers an empty read that finds it busy with the length of its last message, so kin are asked for a byte. */
     if (read && link->peer_beacon.key != 0) {
         sge = (struct ibv_sge){.addr = (uintptr_t)link->beacon_mr->addr, .length = 1, .lkey = link->buffers_mr->lkey};
         wr.wr.rdma.remote_addr = link->peer_beacon.addr;

@@ -63,7 +63,7 @@ struct vd_verbs_link {
     struct vd_link_opts opts; /* with the link's own choices filled in; `from` is stale */
     enum vd_verbs_state state;
     bool iwarp;
-    bool peer_is_twin;   /* the peer is this same code, on a card */
+    bool peer_is_kin;    /* the peer is this same code, on a card */
     bool can_read;       /* the peer serves reads */
     bool can_invalidate; /* the device has Send with Invalidate */
     bool can_bind;       /* and memory windows of type 2, which the peer's can invalidate */
@@ -75,7 +75,7 @@ struct vd_verbs_link {
     struct ibv_cq *send_cq, *recv_cq;
     uint8_t *buffers; /* the staging ring, then the receive buffers */
     struct ibv_mr *buffers_mr;
-    /* iWARP: one byte that a twin reads as its probe, and the twin's own, whose key is 0 until it is known. */
+    /* iWARP: one byte that kin read as their probe, and the peer's own, whose key is 0 until it is known. */
     struct ibv_mr *beacon_mr;
     struct vd_segment peer_beacon;
     struct vd_verbs_sender sender;
@@ -91,7 +91,7 @@ struct vd_verbs_link {
     struct vd_link_listener *listener;
     struct vd_node pending;
 
-    bool may_send;         /* false on an iWARP responder until the first message has come */
+    bool counts_silence;   /* and so probes; an iWARP responder may not until the first message has come */
     bool heard;            /* a sign of life from the peer since the last tick */
     unsigned silent_ticks; /* in a row */
     unsigned nudges;       /* left to send; see nudge() */

@@ -2,7 +2,7 @@
 /*
  * Opens memory to the peer by registering it, and closes it by deregistering.
  *
- * A foreign peer, such as an SMB server, may also invalidate the key with a send. InfiniBand allows that only for the
+ * An SMB Direct peer may also invalidate the key with a send. InfiniBand allows that only for the
  * key of a memory window, so for such a peer one is bound over the registration, if the device has them.
  */
 #include "link/verbs/verbs.h"
@@ -68,8 +68,8 @@ static bool pin_under_window(struct vd_verbs_link *link, struct grant *grant, si
 static struct iovec choose_part(const struct vd_verbs_link *link, struct grant *grant)
 {
     struct vd_cursor data = grant->window->data;
-    /* A foreign peer is told of a whole buffer at once, so exposing it in parts would save nothing. */
-    if (grant->window->region_key || link->opts.depths_in_private)
+    /* An SMB Direct peer is told of a whole buffer at once, so exposing it in parts would save nothing. */
+    if (grant->window->region_key || link->opts.smb_direct)
         return (struct iovec){data.at, data.run};
     vd_cursor_limit(&data, vd_pin_allowance());
     const size_t len = vd_min(data.left, COPY_MAX);
@@ -115,7 +115,7 @@ int vd_verbs_expose(struct vd_link *base, struct vd_window *window)
     vd_list_init(&grant->node);
 
     const struct iovec part = choose_part(link, grant);
-    const bool wants_window = link->opts.depths_in_private && link->can_bind && !window->region_key;
+    const bool wants_window = link->opts.smb_direct && link->can_bind && !window->region_key;
     if (!wants_window || !pin_under_window(link, grant, part.iov_len))
         grant->mr =
             vd_pin(link->pd, part.iov_base, part.iov_len, local_access(window->rights) | remote_access(window->rights));
