@@ -21,6 +21,8 @@ struct vd_addr {
 
 #define VD_ADDRS_PER_NAME 16 /* addresses of one name that are used */
 
+extern const char *const vd_link_names[VD_LINK_RDMA + 1];
+
 /* What a text says, before any name is looked up. */
 struct vd_addr_spec {
     struct vd_addr addr; /* only its link, if there is a name */

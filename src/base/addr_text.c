@@ -20,12 +20,12 @@
 #define SCHEME_END "://"
 #define TEXT_MAX 320 /* a scheme, the longest host name and a port */
 
-static const char *const link_names[] = {
+const char *const vd_link_names[] = {
     [VD_LINK_AUTO] = "auto", [VD_LINK_SHM] = "shm", [VD_LINK_TCP] = "tcp", [VD_LINK_RDMA] = "rdma"};
 
 const char *vd_link_name(enum vd_link_kind link)
 {
-    return (size_t)link < VD_COUNT(link_names) ? link_names[link] : "unknown";
+    return (size_t)link < VD_COUNT(vd_link_names) ? vd_link_names[link] : "unknown";
 }
 
 /* Each function down to vd_addr_scan() returns NULL, or a sentence on what is wrong. */
@@ -47,7 +47,7 @@ static enum vd_link_kind skip_scheme(char **text)
 {
     for (enum vd_link_kind link = VD_LINK_SHM; link <= VD_LINK_RDMA; link++) {
         char *rest = *text;
-        if (skip_prefix(&rest, link_names[link]) && skip_prefix(&rest, SCHEME_END)) {
+        if (skip_prefix(&rest, vd_link_names[link]) && skip_prefix(&rest, SCHEME_END)) {
             *text = rest;
             return link;
         }

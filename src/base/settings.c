@@ -2,6 +2,7 @@
 /* Reads the environment and the caller's options. */
 #include "base/settings.h"
 
+#include "base/addr.h"
 #include "base/log.h"
 
 #include <ctype.h>
@@ -79,7 +80,6 @@ static bool read_ports(struct vd_settings *out, char error[VD_ERROR_MAX])
 
 int vd_settings_read(struct vd_settings *out, char error[VD_ERROR_MAX])
 {
-    static const char *const links[] = {"auto", "shm", "tcp", "rdma"};
     static const char *const switches[] = {"off", "on", "0", "1", "no", "yes", "false", "true"};
     const char *secret_file = getenv("VIADUCT_SECRET_FILE"); /* to ignore it would be to admit everyone */
     unsigned link = VD_LINK_AUTO;
@@ -87,7 +87,7 @@ int vd_settings_read(struct vd_settings *out, char error[VD_ERROR_MAX])
     unsigned log = VD_LOG_OFF;
 
     *out = (struct vd_settings){.secret_file = secret_file && *secret_file ? secret_file : NULL};
-    if (!read_choice("VIADUCT_LINK", links, VD_COUNT(links), "shm, tcp, rdma or auto", &link, error) ||
+    if (!read_choice("VIADUCT_LINK", vd_link_names, VD_COUNT(vd_link_names), "shm, tcp, rdma or auto", &link, error) ||
         !read_choice("VIADUCT_CRC", switches, VD_COUNT(switches), "on or off", &crc, error) ||
         !read_choice("VIADUCT_LOG", vd_log_names, VD_COUNT(vd_log_names), "off, error, warn, info, debug or trace",
                      &log, error) ||

@@ -6,6 +6,7 @@
 #include "link/link.h"
 
 #define VD_LINK_BACKLOG 4096
+#define VD_LINK_DEPTHS_LEN 8 /* of the read depths as private data: MS-SMBD appendix A */
 
 typedef void vd_feature_fn(const struct vd_feature *feature, void *arg);
 

@@ -18,8 +18,9 @@
 
 #include <uthash.h>
 
-#define VD_LINK_HEAD 64            /* bytes of a message that its first upcall shows at least, if it has so many */
-#define VD_LINK_BOOTSTRAP_MAX 1024 /* every link carries and reserves a message of this size, from the start */
+#define VD_LINK_HEAD 64               /* bytes of a message that its first upcall shows at least, if it has so many */
+#define VD_LINK_BOOTSTRAP_MAX 1024    /* every link carries and reserves a message of this size, from the start */
+#define VD_LINK_SHM_PREFIX "viaduct/" /* before its address, in the abstract name of a shared-memory listener */
 
 struct vd_link;
 

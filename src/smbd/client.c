@@ -8,7 +8,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define ADDRS_MAX 8
 #define WAYS_PER_ADDR 3 /* TCP, and a card's two ports */
 
 struct way {
@@ -18,11 +17,11 @@ struct way {
 
 struct vd_smbd_dial {
     struct vd_smbd_conn *conn;
-    struct way ways[ADDRS_MAX * WAYS_PER_ADDR];
+    struct way ways[VD_ADDRS_PER_NAME * WAYS_PER_ADDR];
     size_t count, next;
     size_t pending;        /* ways that have a link */
     struct vd_timer share; /* until the next way is tried */
-    struct vd_addr sources[ADDRS_MAX];
+    struct vd_addr sources[VD_ADDRS_PER_NAME];
     int source_count;
     int status; /* of the first way, which is the one that the user had in mind */
     char error[VD_ERROR_MAX];
@@ -39,11 +38,11 @@ static void add_way(struct vd_smbd_dial *dial, const struct vd_addr *addr, enum 
 static int plan(struct vd_worker *worker, const char *address, const char *source, struct vd_smbd_dial *dial)
 {
     const char *why;
-    struct vd_addr addrs[ADDRS_MAX];
-    const int count = vd_addr_resolve(address, VD_SMBD_PORT, addrs, ADDRS_MAX, &why);
+    struct vd_addr addrs[VD_ADDRS_PER_NAME];
+    const int count = vd_addr_resolve(address, VD_SMBD_PORT, addrs, VD_ADDRS_PER_NAME, &why);
     if (count < 0)
         return vd_worker_fail(worker, count, "%s", why);
-    dial->source_count = source ? vd_addr_resolve(source, 0, dial->sources, ADDRS_MAX, &why) : 0;
+    dial->source_count = source ? vd_addr_resolve(source, 0, dial->sources, VD_ADDRS_PER_NAME, &why) : 0;
     if (dial->source_count < 0)
         return vd_worker_fail(worker, dial->source_count, "the local address: %s", why);
 

@@ -4,7 +4,6 @@
 
 #include <stdlib.h>
 
-#define ADDRS_MAX 8
 #define LINKS_PER_ADDR 3 /* TCP, and a card's two ports */
 
 struct vd_smbd_listener {
@@ -12,7 +11,7 @@ struct vd_smbd_listener {
     struct vd_worker *worker;
     struct vd_smbd_opts opts;
     enum vd_link_kind forced; /* by its address */
-    struct vd_link_listener *links[ADDRS_MAX * LINKS_PER_ADDR];
+    struct vd_link_listener *links[VD_ADDRS_PER_NAME * LINKS_PER_ADDR];
     size_t link_count;
     struct vd_node negotiating, waiting; /* the backlog */
     size_t backlog;
@@ -152,8 +151,8 @@ static int start(struct vd_worker *worker, const char *address, const struct vd_
                  struct vd_smbd_listener **out)
 {
     const char *why;
-    struct vd_addr addrs[ADDRS_MAX];
-    const int count = vd_addr_resolve(address, VD_SMBD_PORT, addrs, ADDRS_MAX, &why);
+    struct vd_addr addrs[VD_ADDRS_PER_NAME];
+    const int count = vd_addr_resolve(address, VD_SMBD_PORT, addrs, VD_ADDRS_PER_NAME, &why);
     if (count < 0)
         return vd_worker_fail(worker, count, "%s", why);
     struct vd_smbd_layer *layer = vd_smbd_layer(worker);

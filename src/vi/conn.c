@@ -160,11 +160,6 @@ void vd_conn_unref(struct vd_conn *conn)
     free(conn);
 }
 
-void vd_conn_discard(struct vd_conn *conn)
-{
-    vd_conn_unref(conn);
-}
-
 void *vd_conn_context(const struct vd_conn *conn)
 {
     return conn->context;

@@ -186,7 +186,6 @@ static inline bool vd_none_posted(struct vd_engine *engine, unsigned flags)
 
 /* conn.c */
 void vd_conn_queue_event(struct vd_conn *conn, struct vd_event *event, enum vd_op op, int status, uint64_t len);
-void vd_conn_unref(struct vd_conn *conn);
 
 /* close.c */
 /* Drops the link and fails all that is pending. @culprit, if any, gets @status, and then the others -ECONNABORTED. */

@@ -57,8 +57,11 @@ void vd_conn_start(struct vd_conn *conn, struct vd_link *link, const struct vd_t
 /* Ends the set-up of a configured connection: queues VD_OP_CONNECT with @status and fails what was posted. */
 void vd_conn_setup_failed(struct vd_conn *conn, int status, const char *format, ...) VD_PRINTF(3, 4);
 
-/* Frees, with no completion, a connection that the user has rejected or never seen. It calls vd_cm_release(). */
-void vd_conn_discard(struct vd_conn *conn);
+/*
+ * Drops a reference. The last frees @conn, with no completion, and calls vd_cm_release(). A connection that the user
+ * has rejected or never seen has only one.
+ */
+void vd_conn_unref(struct vd_conn *conn);
 
 /* ---- Provided by cm/ ---- */
 

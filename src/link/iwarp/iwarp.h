@@ -16,6 +16,8 @@
 #define VD_IWARP_MESSAGE_MAX (1024 * VD_MIB) /* a longer write or read is split */
 #define VD_IWARP_SINK_KEY 0x100              /* responses come in order, so all our reads can name one STag */
 
+#define VD_IWARP_PREFIX_MAX (VD_MPA_LENGTH_LEN + VD_DDP_UNTAGGED_LEN) /* of a frame, before its payload */
+
 /*
  * Between kin, an empty Write to this STag announces a long message, whose length is its TO. Every segment but the
  * first and last then carries VD_IWARP_PAYLOAD_MAX bytes, so the receiver knows where each byte belongs before reading

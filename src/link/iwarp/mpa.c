@@ -3,6 +3,7 @@
 #include "link/iwarp/mpa.h"
 
 #include "base/bytes.h"
+#include "link/driver.h"
 
 #include <errno.h>
 
@@ -16,7 +17,6 @@
 #define BIT_RTR_SEND 0x40000000U
 #define BIT_RTR_WRITE 0x8000U
 #define BIT_RTR_READ 0x4000U
-#define DEPTHS_LEN 8
 #define MARKER_LEN 4
 #define MARKER_INTERVAL 512
 
@@ -45,7 +45,7 @@ size_t vd_mpa_startup_encode(const struct vd_mpa_startup *frame, uint8_t out[VD_
     if (frame->private_data == VD_MPA_PRIVATE_DEPTHS) {
         vd_store_be32(out + len, frame->private_ird);
         vd_store_be32(out + len + 4, frame->private_ord);
-        len += DEPTHS_LEN;
+        len += VD_LINK_DEPTHS_LEN;
     } else if (frame->private_data == VD_MPA_PRIVATE_KIN) {
         memcpy(out + len, kin_mark, sizeof(kin_mark));
         len += sizeof(kin_mark);
@@ -74,7 +74,7 @@ static int decode_private(const uint8_t *bytes, size_t len, struct vd_mpa_startu
         bytes += ENHANCED_LEN;
         len -= ENHANCED_LEN;
     }
-    if (len == DEPTHS_LEN) {
+    if (len == VD_LINK_DEPTHS_LEN) {
         frame->private_data = VD_MPA_PRIVATE_DEPTHS;
         frame->private_ird = load_depth(bytes);
         frame->private_ord = load_depth(bytes + 4);

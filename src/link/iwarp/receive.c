@@ -12,8 +12,7 @@
 
 #define DIRECT_MIN (16 * VD_KIB) /* a shorter payload is cheaper to copy than to read by itself */
 #define GLANCE (2 * VD_KIB)      /* read behind a large payload: enough to show where the next one goes */
-#define PREFIX_MAX (VD_MPA_LENGTH_LEN + VD_DDP_UNTAGGED_LEN)
-#define RESCUE_MAX 128 /* holds any Terminate */
+#define RESCUE_MAX 128           /* holds any Terminate */
 
 /* What is wrong with a segment, and the right that it was refused, if that is the matter. */
 struct fault {
@@ -373,7 +372,7 @@ static bool step(struct vd_iwarp *iw)
         return false;
     const size_t segment_len = vd_load_be16(bytes);
     if (staged < vd_mpa_frame_len(segment_len))
-        return staged >= PREFIX_MAX && begin_early(iw, bytes + VD_MPA_LENGTH_LEN, segment_len);
+        return staged >= VD_IWARP_PREFIX_MAX && begin_early(iw, bytes + VD_MPA_LENGTH_LEN, segment_len);
     rx->stage.start += vd_mpa_frame_len(segment_len);
     take_frame(iw, bytes, segment_len);
     return true;
@@ -443,7 +442,7 @@ static bool follow_notice(struct vd_iwarp *iw)
 {
     struct vd_iwarp_rx *rx = &iw->rx;
     const size_t len = vd_min(rx->ahead, VD_IWARP_PAYLOAD_MAX);
-    uint8_t expected[PREFIX_MAX];
+    uint8_t expected[VD_IWARP_PREFIX_MAX];
     rx->header.last = len == rx->ahead;
     vd_store_be16(expected, vd_ddp_encode(&rx->header, expected + VD_MPA_LENGTH_LEN) + len);
     if (memcmp(expected, rx->stage.bytes + rx->stage.start, prefix_len(rx)) != 0)

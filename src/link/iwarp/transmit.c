@@ -15,7 +15,6 @@
 #define BATCH_FRAMES 128
 #define BURST_BYTES (4 * VD_MIB) /* after these the worker's other links get a turn */
 #define CONTROL_ROOM 128         /* holds a notice, a Read Request or a Terminate */
-#define PREFIX_MAX (VD_MPA_LENGTH_LEN + VD_DDP_UNTAGGED_LEN)
 #define NUDGE_KEY 1
 
 /* ---- The socket and the buffer ---- */
@@ -197,7 +196,7 @@ struct batch {
     size_t payload_len, wire_len;
     size_t iov_count, glue_len;
     struct iovec iov[VD_IOV_MAX + 2 * BATCH_FRAMES];
-    uint8_t glue[BATCH_FRAMES * (PREFIX_MAX + VD_MPA_TRAILER_MAX)];
+    uint8_t glue[BATCH_FRAMES * (VD_IWARP_PREFIX_MAX + VD_MPA_TRAILER_MAX)];
 };
 
 /* Returns false if the frame is in too many pieces. */

@@ -39,8 +39,8 @@ static struct name name_of(const struct vd_addr *addr)
     if (addr->any.sa_family == AF_UNIX)
         return (struct name){addr->un, sizeof(addr->un)};
     plain.link = VD_LINK_AUTO;
-    const int len =
-        snprintf(name.un.sun_path + 1, sizeof(name.un.sun_path) - 1, "viaduct/%.96s", vd_addr_text(&plain, text));
+    const int len = snprintf(name.un.sun_path + 1, sizeof(name.un.sun_path) - 1, VD_LINK_SHM_PREFIX "%.96s",
+                             vd_addr_text(&plain, text));
     name.len = offsetof(struct sockaddr_un, sun_path) + 1 + len;
     return name;
 }

@@ -7,8 +7,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#define RETRIES 7 /* the most that InfiniBand allows; for a missing receive it means for ever */
-#define DEPTHS_LEN 8
+#define RETRIES 7       /* the most that InfiniBand allows; for a missing receive it means for ever */
 #define GREETING_LEN 16 /* the mark of kin, then the key and address of the beacon, or zeros */
 
 /* Private data: kin know each other by the first, and the second explains a refusal. */
@@ -86,28 +85,21 @@ static struct rdma_conn_param conn_param(const struct vd_verbs_link *link, bool 
         vd_store_be32(room, link->opts.reads_in);
         vd_store_be32(room + 4, link->opts.reads_out);
         param.private_data = room;
-        param.private_data_len = DEPTHS_LEN;
+        param.private_data_len = VD_LINK_DEPTHS_LEN;
     }
     return param;
-}
-
-static void copy_addr(struct vd_addr *to, const struct sockaddr *from)
-{
-    memcpy(&to->in6, from, from->sa_family == AF_INET6 ? sizeof(to->in6) : sizeof(to->in));
 }
 
 /* The kernel treats a loopback address as the wildcard, so a listener on it would admit other hosts. */
 static int check_addr(struct vd_worker *worker, const struct vd_addr *addr)
 {
-    const struct in6_addr *in6 = &addr->in6.sin6_addr;
-    bool loopback;
-    if (addr->any.sa_family == AF_INET)
-        loopback = ntohl(addr->in.sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
-    else if (addr->any.sa_family == AF_INET6)
-        loopback = IN6_IS_ADDR_LOOPBACK(in6) || (IN6_IS_ADDR_V4MAPPED(in6) && in6->s6_addr[12] == IN_LOOPBACKNET);
-    else
+    struct vd_addr plain = *addr;
+    vd_addr_unmap(&plain);
+    if (plain.any.sa_family != AF_INET && plain.any.sa_family != AF_INET6)
         return vd_worker_fail(worker, -ENODEV, "an RDMA card needs an IP address");
-    return loopback ? vd_worker_fail(worker, -ENODEV, "no RDMA device has a loopback address: name the card's own") : 0;
+    if (vd_addr_is_loopback(&plain))
+        return vd_worker_fail(worker, -ENODEV, "no RDMA device has a loopback address: name the card's own");
+    return 0;
 }
 
 /* ---- The events of a link ---- */
@@ -141,8 +133,8 @@ static void send_request(struct vd_verbs_link *link)
 static void established(struct vd_verbs_link *link, const struct event *event)
 {
     struct vd_link_listener *listener = link->listener;
-    copy_addr(&link->link.local, rdma_get_local_addr(link->id));
-    copy_addr(&link->link.peer, rdma_get_peer_addr(link->id));
+    vd_addr_import(rdma_get_local_addr(link->id), &link->link.local);
+    vd_addr_import(rdma_get_peer_addr(link->id), &link->link.peer);
     vd_verbs_start(link, !listener);
     if (listener) {
         link->listener = NULL;
@@ -256,7 +248,7 @@ static int accept_request(struct vd_verbs_link *link, const struct event *reques
         link->opts.reads_in = vd_min(link->opts.reads_in, request->reads_in);
 
     uint8_t room[GREETING_LEN];
-    const bool depths = link->opts.smb_direct && request->private_len == DEPTHS_LEN;
+    const bool depths = link->opts.smb_direct && request->private_len == VD_LINK_DEPTHS_LEN;
     struct rdma_conn_param param = conn_param(link, link->peer_is_kin, depths, room);
     if (rdma_migrate_id(link->id, link->events) != 0 || begin_setup(link) != 0 || rdma_accept(link->id, &param) != 0)
         return vd_worker_fail(link->link.worker, -ECONNABORTED, "cannot accept: %s", strerror(errno));

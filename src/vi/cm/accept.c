@@ -64,7 +64,7 @@ int vd_reject(struct vd_conn *conn, const void *private_data, size_t len)
     if (valid) {
         vd_cm_conn_set_offer(self, &(struct vd_conn_opts){.private_data = private_data, .private_len = (uint32_t)len});
         vd_cm_conn_event(self, VD_CM_EV_USER_CLOSE);
-        vd_conn_discard(conn);
+        vd_conn_unref(conn);
     }
     vd_worker_leave(worker);
     return valid ? 0 : -EINVAL;

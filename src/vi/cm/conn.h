@@ -48,7 +48,7 @@ struct vd_cm_conn {
 
 extern const struct vd_channel_handler vd_cm_conn_handler;
 
-/* Returns NULL if out of memory. Until the user has seen it, vd_conn_discard() undoes this. */
+/* Returns NULL if out of memory. Until the user has seen it, vd_conn_unref() undoes this. */
 struct vd_cm_conn *vd_cm_conn_create(struct vd_cm *cm, enum vd_cm_state state);
 /* Copies and checks a caller's options. Returns 0, or an error with a constant sentence in *@why. */
 int vd_cm_read_opts(const struct vd_conn_opts *given, struct vd_conn_opts *out, const char **why);

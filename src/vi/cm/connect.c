@@ -71,7 +71,7 @@ static int connect_to(struct vd_worker *worker, struct vd_addr *addrs, size_t co
         return vd_worker_fail(worker, -ENOMEM, "out of memory");
     status = set_up(self, addrs, (size_t)kept, &opts);
     if (status < 0) {
-        vd_conn_discard(self->conn);
+        vd_conn_unref(self->conn);
         return vd_worker_fail(worker, status, "cannot make the connection: %s", vd_strerror(status));
     }
     /* The link's own deadline bounds the wait for the host of a patient client. */

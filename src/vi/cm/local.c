@@ -3,6 +3,7 @@
 #include "vi/cm/local.h"
 
 #include "base/fd.h"
+#include "link/link.h"
 
 #include <errno.h>
 #include <stddef.h>
@@ -10,7 +11,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define LISTENER_PREFIX "viaduct/" /* as the shared-memory link names its sockets */
 #define MARK_PREFIX "viaduct-named/"
 #define LISTENING_FLAGS " 00010000 " /* an accepted socket shows its listener's name, but not these */
 
@@ -31,7 +31,7 @@ int vd_local_mark(const struct vd_addr *addr)
 
 static bool parse_line(const char *line, bool marked, struct vd_addr *out)
 {
-    const char *prefix = marked ? " @" MARK_PREFIX : " @" LISTENER_PREFIX;
+    const char *prefix = marked ? " @" MARK_PREFIX : " @" VD_LINK_SHM_PREFIX;
     const char *name = strstr(line, prefix);
     if (!name || (!marked && !strstr(line, LISTENING_FLAGS)))
         return false;
