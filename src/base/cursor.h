@@ -47,12 +47,20 @@ size_t vd_cursor_take(struct vd_cursor *cursor, size_t *len, struct iovec *out, 
 
 void vd_copy_long(uint8_t *to, const uint8_t *from, size_t len);
 
+/* Sixteen bytes at a time: in a branch that it thinks rare, the compiler would make a longer memcpy() `rep movs`. */
+VD_INLINE void vd_copy_fixed(uint8_t *to, const uint8_t *from, size_t size)
+{
+#pragma GCC unroll 4
+    for (size_t done = 0; done < size; done += 16)
+        memcpy(to + done, from + done, size < 16 ? size : 16);
+}
+
 /* Copies @size to twice @size bytes as their first and last @size. */
 VD_INLINE void vd_copy_ends(uint8_t *to, const uint8_t *from, size_t len, size_t size)
 {
-    memcpy(to, from, size);
+    vd_copy_fixed(to, from, size);
     if (!__builtin_constant_p(len) || len != size)
-        memcpy(to + len - size, from + len - size, size);
+        vd_copy_fixed(to + len - size, from + len - size, size);
 }
 
 VD_INLINE bool vd_copy_is_two_words(size_t len)

@@ -21,9 +21,9 @@
  */
 #define KERNEL_MIN (3 * VD_MIB)
 #define KERNEL_MIN_FAR (256 * VD_KIB)
-#define TRY_KERNEL_EVERY 48
-#define KERNEL_TRIES 3 /* in a row, since the first finds nothing in the caches */
-#define TRY_STAGED_EVERY 256
+#define KERNEL_TRIES 3  /* in a row, since the first finds nothing in the caches */
+#define TRY_AFTER_MIN 8 /* messages */
+#define TRY_AFTER_MAX 256
 #define CHUNK_MAX (512 * VD_KIB)
 #define REVOKE_WAIT_MS 1000
 #define REVOKE_NAP_US 50
@@ -83,10 +83,20 @@ static bool offer(struct vd_link *link, const void *buf, size_t len, struct vd_s
 /* By the kernel we copy only half, but the other half ends up in the sender's cache, which costs whoever reads it. */
 static bool kernel_is_faster(struct vd_shm_costs *costs)
 {
-    const bool kernel = costs->kernel * 4 / 7 <= costs->staged;
-    /* The kernel's cost shows only while it is used. A rise shows by itself, so staging needs trying more rarely. */
-    costs->choices++;
-    return kernel ? costs->choices % TRY_STAGED_EVERY != 0 : costs->choices % TRY_KERNEL_EVERY < KERNEL_TRIES;
+    const bool kernel = costs->staged > 0 && costs->kernel * 4 / 7 <= costs->staged;
+    if (kernel != costs->kernel_won) {
+        costs->kernel_won = kernel;
+        costs->choices = 0;
+        costs->try_after = kernel ? TRY_AFTER_MAX : TRY_AFTER_MIN;
+    }
+    /* A path's cost shows only while it is used, so the loser is tried again, ever more rarely. */
+    if (costs->choices++ < costs->try_after)
+        return kernel;
+    if (kernel || costs->choices == costs->try_after + KERNEL_TRIES) {
+        costs->choices = 0;
+        costs->try_after = vd_min(2 * costs->try_after + TRY_AFTER_MIN, TRY_AFTER_MAX);
+    }
+    return !kernel;
 }
 
 static bool begin(struct vd_link *link, struct vd_share *share)

@@ -50,13 +50,18 @@ static void look_ahead(struct vd_shm *shm, size_t size)
     }
 }
 
-/* Whether a slot of @record, after its first, would pass for a record of the next lap. */
+/*
+ * Whether a slot of @record, after its first, would pass for a record of the next lap. The top byte first: one byte
+ * comes straight from the store that wrote it, while a wider load may have to wait for two stores to reach the cache.
+ */
 static bool looks_stamped(const struct vd_shm_tx *tx, uint8_t *record, size_t len)
 {
-    bool found = false;
+    const uint8_t top = ~tx->stamp >> 56;
     for (uint8_t *slot = record + VD_SHM_SLOT; slot <= record + len; slot += VD_SHM_SLOT)
-        found |= (atomic_load_explicit(vd_shm_word_at(slot), memory_order_relaxed) ^ tx->stamp) >= VD_SHM_STAMP_BITS;
-    return found;
+        if (VD_UNLIKELY(*(volatile uint8_t *)&slot[VD_SHM_WORD - 1] == top) &&
+            (atomic_load_explicit(vd_shm_word_at(slot), memory_order_relaxed) ^ tx->stamp) >= VD_SHM_STAMP_BITS)
+            return true;
+    return false;
 }
 
 /*
@@ -72,7 +77,8 @@ static VD_NOINLINE int publish_long(struct vd_shm *shm, enum vd_shm_kind kind, s
         slot[VD_SHM_WORD - 1] = 0; /* beyond the payload: the top of an old stamp */
     publish(shm, vd_shm_word(kind, len), next);
     vd_shm_notify(shm, VD_SHM_BELL_DATA);
-    tx->clear_next_lap |= looks_stamped(tx, record, len);
+    if (looks_stamped(tx, record, len))
+        tx->clear_next_lap = true;
 
     tx->warm = next + VD_CACHE_LINE;
     tx->warm_end = next + (next - record);

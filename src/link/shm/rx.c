@@ -45,7 +45,8 @@ static void copy_out(struct vd_shm *shm, struct vd_cursor *to, const uint8_t *pa
                      bool ordered)
 {
     struct vd_shm_costs *costs = &shm->rx.costs;
-    const bool timed = piece->place == VD_SHM_IN_BULK && vd_min(piece->len, to->left) >= TIMED_MIN &&
+    const bool faulted_in = piece->offset >= VD_SHM_BULK;
+    const bool timed = piece->place == VD_SHM_IN_BULK && faulted_in && vd_min(piece->len, to->left) >= TIMED_MIN &&
                        costs->pieces++ % TIMED_EVERY == 0;
     const uint64_t began = timed ? vd_now() : 0;
     const size_t len =

@@ -49,13 +49,18 @@ struct vd_shm_tx {
 /* What our own copies have lately cost by each path, in ns a MiB; 0 until one has been timed. */
 struct vd_shm_costs {
     uint64_t staged, kernel;
-    unsigned pieces, choices;
+    unsigned pieces;
+    unsigned choices, try_after; /* since the losing path was tried, and until it is again */
+    bool kernel_won;
 };
 
 static inline void vd_shm_note_cost(uint64_t *cost, uint64_t began, size_t len)
 {
     const uint64_t sample = (vd_now() - began) * VD_MIB / len;
-    *cost = *cost ? (*cost + vd_min(sample, 2 * *cost)) / 2 : sample; /* one that was preempted counts little */
+    if (*cost == 0 || sample < *cost)
+        *cost = *cost ? (*cost + sample) / 2 : sample;
+    else /* an interrupt or a cold cache only ever adds, so a rise must last to count */
+        *cost += vd_min(sample - *cost, *cost) / 8;
 }
 
 struct vd_shm_rx {
