@@ -3,12 +3,13 @@
 #include "vi/conn.h"
 
 #include <errno.h>
+#include <stdio.h>
 
 /* A connection that has ended knows the cause better than the status does. */
-static bool explain(struct vd_worker *worker, const struct vd_completion *done)
+static bool explain(const struct vd_completion *done, char text[VD_ERROR_MAX])
 {
     const bool ended = done->conn && done->conn->state == VD_CONN_ENDED;
-    vd_worker_fail(worker, done->status, "%s", ended ? done->conn->setup.error : vd_strerror(done->status));
+    snprintf(text, VD_ERROR_MAX, "%s", ended ? done->conn->setup.error : vd_strerror(done->status));
     return ended;
 }
 
@@ -39,6 +40,7 @@ static const struct vd_conn *last_hope(struct vd_worker *worker, unsigned op)
 static int await_op(struct vd_worker *worker, unsigned op, struct vd_completion *done, int timeout_ms)
 {
     const uint64_t deadline = vd_deadline(timeout_ms);
+    char text[VD_ERROR_MAX];   /* not in the worker, whose cause the next wait may replace */
     int explained = 0;         /* a failed connect comes before the receives that it fails, which name no connection */
     size_t in_time = SIZE_MAX; /* completions that were queued when the time ran out */
     while (in_time-- > 0) {
@@ -47,10 +49,13 @@ static int await_op(struct vd_worker *worker, unsigned op, struct vd_completion 
             return vd_worker_fail(worker, ended->setup.status, "%s", ended->setup.error);
         if (vd_wait(worker, done, 1, timeout_ms) == 0)
             break;
-        if (done->status != 0 && (done->conn || done->status != explained) && explain(worker, done))
-            explained = done->status;
-        if (done->op == op)
+        if (done->status != 0 && (done->conn || done->status != explained))
+            explained = explain(done, text) ? done->status : 0;
+        if (done->op == op) {
+            if (done->status != 0)
+                vd_worker_fail(worker, done->status, "%s", text);
             return 0;
+        }
         drop(done);
         if (deadline == VD_NEVER)
             continue;
@@ -67,10 +72,11 @@ int vd_await(struct vd_worker *worker, unsigned op, struct vd_completion *out, i
     struct vd_completion done = {0};
     vd_worker_enter(worker); /* so that no other thread's poll frees a connection that `done` names */
     const int status = await_op(worker, op, &done, timeout_ms);
+    const int result = vd_worker_publish(worker, status == 0 ? done.status : status);
     if (status == 0 && out)
         *out = done;
     else if (status == 0)
         drop(&done);
     vd_worker_leave(worker);
-    return status == 0 ? done.status : status;
+    return result;
 }

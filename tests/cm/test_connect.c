@@ -429,6 +429,15 @@ static void bad_arguments_are_refused_in_words(struct side *side, const char *ad
     assert_says(vd_worker_error(side->worker), "10.9.9.9");
 }
 
+static void an_await_that_succeeds_leaves_the_last_error(struct side *side, const char *address)
+{
+    assert_refused(side, "localhost", (struct vd_conn_opts){0}, "no port");
+    struct vd_conn *conn = start_connect(side, address, NULL);
+    vd_close(conn);
+    assert_status(vd_await(side->worker, VD_OP_CLOSE, NULL, patience_ms()), 0);
+    assert_says(vd_worker_error(side->worker), "no port");
+}
+
 #define ON_BOTH(play) SCENE(play, ON_SHM), SCENE(play, ON_TCP)
 
 int main(void)
@@ -450,6 +459,7 @@ int main(void)
         SCENE(a_worker_waits_for_a_silent_listener_only_until_its_time_out, "tcp://127.0.0.1:7000"),
         SCENE(strangers_and_silence_are_dropped_unreported, "7000"),
         SCENE(bad_arguments_are_refused_in_words, "7000"),
+        SCENE(an_await_that_succeeds_leaves_the_last_error, "7000"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
