@@ -21,6 +21,7 @@
  */
 #define KERNEL_MIN (3 * VD_MIB)
 #define KERNEL_MIN_FAR (256 * VD_KIB)
+#define KERNEL_INERTIA 4
 #define KERNEL_TRIES 3  /* in a row, since the first finds nothing in the caches */
 #define TRY_AFTER_MIN 8 /* messages */
 #define TRY_AFTER_MAX 256
@@ -83,7 +84,7 @@ static bool offer(struct vd_link *link, const void *buf, size_t len, struct vd_s
 /* By the kernel we copy only half, but the other half ends up in the sender's cache, which costs whoever reads it. */
 static bool kernel_is_faster(struct vd_shm_costs *costs)
 {
-    const bool kernel = costs->staged > 0 && costs->kernel * 4 / 7 <= costs->staged;
+    const bool kernel = costs->staged > 0 && costs->kernel * 4 / 5 <= costs->staged;
     if (kernel != costs->kernel_won) {
         costs->kernel_won = kernel;
         costs->choices = 0;
@@ -161,6 +162,12 @@ static int kernel_result(struct vd_shm *shm, ssize_t copied, size_t len)
     return -EFAULT;
 }
 
+/* An interrupt or a cold cache only ever adds, so a fall counts at once and a rise only if it lasts. */
+static void note_kernel_cost(struct vd_shm_costs *costs, uint64_t sample)
+{
+    vd_shm_blend_cost(&costs->kernel, sample, sample < costs->kernel ? 1 : KERNEL_INERTIA);
+}
+
 static int read_chunk(struct vd_shm *shm, const struct vd_share *share, uint64_t offset, size_t len)
 {
     const uint8_t *mapped = vd_shm_in_block(shm, &share->remote);
@@ -173,7 +180,7 @@ static int read_chunk(struct vd_shm *shm, const struct vd_share *share, uint64_t
         const uint64_t began = vd_now();
         status = kernel_result(shm, process_vm_readv(shm->process.pid, &local, 1, &remote, 1, 0), len);
         if (len >= KERNEL_MIN_FAR / 4)
-            vd_shm_note_cost(&shm->rx.costs.kernel, began, len);
+            note_kernel_cost(&shm->rx.costs, vd_shm_cost_since(began, len));
     } else {
         status = -EFAULT;
     }

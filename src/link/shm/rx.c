@@ -6,6 +6,7 @@
 
 #define TIMED_MIN (16 * VD_KIB)
 #define TIMED_EVERY 8
+#define STAGED_INERTIA 8
 #define PREFETCH_MAX VD_KIB
 
 static void corrupt(struct vd_shm *shm)
@@ -52,7 +53,7 @@ static void copy_out(struct vd_shm *shm, struct vd_cursor *to, const uint8_t *pa
     const size_t len =
         ordered ? vd_cursor_write_ordered(to, payload, piece->len) : vd_cursor_write(to, payload, piece->len);
     if (timed)
-        vd_shm_note_cost(&costs->staged, began, len);
+        vd_shm_blend_cost(&costs->staged, vd_shm_cost_since(began, len), STAGED_INERTIA);
 }
 
 static void take_send(struct vd_shm *shm, const struct vd_shm_piece *piece, const uint8_t *payload)

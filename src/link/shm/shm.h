@@ -54,13 +54,15 @@ struct vd_shm_costs {
     bool kernel_won;
 };
 
-static inline void vd_shm_note_cost(uint64_t *cost, uint64_t began, size_t len)
+static inline uint64_t vd_shm_cost_since(uint64_t began, size_t len)
 {
-    const uint64_t sample = (vd_now() - began) * VD_MIB / len;
-    if (*cost == 0 || sample < *cost)
-        *cost = *cost ? (*cost + sample) / 2 : sample;
-    else /* an interrupt or a cold cache only ever adds, so a rise must last to count */
-        *cost += vd_min(sample - *cost, *cost) / 8;
+    return (vd_now() - began) * VD_MIB / len;
+}
+
+/* Moves *@cost one part in @inertia towards @sample. A copy that was preempted counts little. */
+static inline void vd_shm_blend_cost(uint64_t *cost, uint64_t sample, unsigned inertia)
+{
+    *cost = *cost ? (*cost * (inertia - 1) + vd_min(sample, 2 * *cost)) / inertia : sample;
 }
 
 struct vd_shm_rx {
