@@ -18,6 +18,15 @@
 #define VD_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define VD_CONTAINER(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
+VD_INLINE void vd_prefetch_to_write(const void *line)
+{
+#ifdef __x86_64__
+    __asm__("prefetchw %0" : : "m"(*(const char *)line)); /* the builtin needs a -m option for this */
+#else
+    __builtin_prefetch(line, 1);
+#endif
+}
+
 static inline uint64_t vd_min(uint64_t a, uint64_t b)
 {
     return a < b ? a : b;

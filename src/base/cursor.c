@@ -104,6 +104,8 @@ size_t vd_cursor_take(struct vd_cursor *cursor, size_t *len, struct iovec *out, 
 
 #ifdef __x86_64__
 #define COPY_AHEAD 1024
+#define WRITE_AHEAD 512 /* stores wait for their lines one by one; asking ahead gains a quarter where a peer has them \
+                         */
 
 /*
  * The C library would use `rep movsb`, which on AMD runs at half this speed when the lines come from another core or
@@ -118,6 +120,8 @@ __attribute__((target("avx2"))) static void copy_lines(uint8_t *to, const uint8_
         half_line *target = (half_line *)(to + done);
         if (done + COPY_AHEAD < len) /* lines beyond the end may be ones that the peer is writing */
             __builtin_prefetch(from + done + COPY_AHEAD);
+        if (done + WRITE_AHEAD < len)
+            vd_prefetch_to_write(to + done + WRITE_AHEAD);
         target[0] = source[0];
         target[1] = source[1];
     }

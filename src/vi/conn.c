@@ -14,6 +14,7 @@ static void run_task(struct vd_task *task)
     vd_transfer_copy(conn);
     vd_outgoing_copy(conn);
     vd_backlog_pump(conn);
+    vd_control_inquire(conn);
     vd_conn_wind_down(conn);
 }
 

@@ -59,6 +59,15 @@ struct vd_engine {
     struct vd_matcher matchers[2];
 };
 
+/* A sender that is short of byte credit asks for a result, which comes behind all the credit that is due. */
+enum vd_inquiry {
+    VD_INQUIRY_NONE,
+    VD_INQUIRY_DUE,
+    VD_INQUIRY_SENT,
+    VD_INQUIRY_STALE,    /* sent, but credit has come since, so its answer says nothing of later messages */
+    VD_INQUIRY_ANSWERED, /* the peer holds what we sent */
+};
+
 struct vd_conn_tx {
     size_t fast_len;   /* a plain send that is shorter may bypass the backlog; 0 while none may */
     uint32_t sequence; /* of the next eager packet */
@@ -72,11 +81,10 @@ struct vd_conn_tx {
     struct vd_node posted;   /* and those that the link has */
     struct vd_node copying;  /* sends whose share we are copying */
     size_t unsent, started_count, control_count, rendezvous_count;
-    size_t at_link;              /* of the unsent operations */
     struct vd_outgoing *barrier; /* nothing starts until its exchange has got far enough */
     struct vd_ids ids;
-    unsigned short_since; /* the worker's round in which the credit for bytes ran out */
-    bool short_of_credit, wants_ready, wants_idle, ready_queued, pumping;
+    enum vd_inquiry inquiry;
+    bool wants_ready, wants_idle, ready_queued, pumping;
 };
 
 struct vd_conn_rx {
@@ -215,6 +223,10 @@ void vd_control_send(struct vd_conn *conn, const struct vd_packet *packet);
 void vd_control_report(struct vd_conn *conn, enum vd_report report, uint32_t id, int status, uint64_t value);
 void vd_control_return_credit(struct vd_conn *conn);
 void vd_control_take_credit(struct vd_conn *conn, const struct vd_packet *packet);
+/* For a message that lacks byte credit: whether to wait for more. If so, the backlog is pumped once that is known. */
+bool vd_control_credit_may_come(struct vd_conn *conn);
+void vd_control_inquire(struct vd_conn *conn);
+void vd_control_take_answer(struct vd_conn *conn);
 void vd_control_drop_all(struct vd_conn *conn);
 size_t vd_control_object_size(void);
 

@@ -107,6 +107,43 @@ void vd_control_return_credit(struct vd_conn *conn)
     send_packet(conn, &packet, has_slot);
 }
 
+static bool awaits_answer(const struct vd_conn_tx *tx)
+{
+    return tx->inquiry == VD_INQUIRY_SENT || tx->inquiry == VD_INQUIRY_STALE;
+}
+
+/*
+ * A header sent alone has its data queue behind later messages, which the receiver may then have to hold. That costs a
+ * stream half its speed, so it is for when the credit is held, not merely on its way.
+ */
+bool vd_control_credit_may_come(struct vd_conn *conn)
+{
+    if (conn->tx.inquiry == VD_INQUIRY_NONE) {
+        conn->tx.inquiry = VD_INQUIRY_DUE;
+        vd_task_queue(conn->worker, &conn->task);
+    }
+    return conn->tx.inquiry != VD_INQUIRY_ANSWERED;
+}
+
+void vd_control_inquire(struct vd_conn *conn)
+{
+    if (conn->tx.inquiry != VD_INQUIRY_DUE)
+        return;
+    conn->tx.inquiry = VD_INQUIRY_SENT;
+    vd_control_report(conn, VD_REPORT_ASK, 0, 0, 0);
+}
+
+void vd_control_take_answer(struct vd_conn *conn)
+{
+    if (!awaits_answer(&conn->tx)) {
+        vd_conn_violated(conn, "an answer to no question");
+        return;
+    }
+    conn->tx.inquiry = conn->tx.inquiry == VD_INQUIRY_SENT ? VD_INQUIRY_ANSWERED : VD_INQUIRY_NONE;
+    vd_backlog_pump(conn);
+    vd_conn_settled(conn);
+}
+
 void vd_control_take_credit(struct vd_conn *conn, const struct vd_packet *packet)
 {
     struct vd_conn_tx *tx = &conn->tx;
@@ -118,7 +155,8 @@ void vd_control_take_credit(struct vd_conn *conn, const struct vd_packet *packet
     tx->slots += packet->id;
     tx->messages += packet->first;
     tx->bytes += packet->second;
-    tx->short_of_credit &= packet->second == 0;
+    if (packet->second > 0)
+        tx->inquiry = awaits_answer(tx) ? VD_INQUIRY_STALE : VD_INQUIRY_NONE;
     for (struct vd_node *node; tx->slots > VD_SLOTS_RESERVED && (node = vd_list_pop(&tx->controls));)
         post(VD_CONTAINER(node, struct control, node));
     vd_backlog_pump(conn);

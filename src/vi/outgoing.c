@@ -99,8 +99,7 @@ static void link_done(struct vd_link_op *link_op)
 {
     struct vd_outgoing *op = VD_CONTAINER(link_op, struct vd_outgoing, link_op);
     op->conn->tx.unsent--;
-    const bool drained = --op->conn->tx.at_link == 0;
-    if (op->conn->tx.wants_ready || (drained && !vd_list_empty(&op->conn->tx.backlog)))
+    if (op->conn->tx.wants_ready)
         vd_task_queue(op->conn->worker, &op->conn->task);
     if (!op->owes_done || send_done(op, 0))
         vd_outgoing_got(op, VD_AWAIT_LINK);
@@ -113,7 +112,6 @@ void vd_outgoing_post_link_op(struct vd_outgoing *op, enum vd_link_verb verb, co
     op->link_op.done = link_done;
     op->awaits |= VD_AWAIT_LINK;
     conn->tx.unsent++;
-    conn->tx.at_link++;
     const bool done = vd_link_post(conn->link, &op->link_op);
     if (behind)
         vd_control_send(conn, behind);
@@ -256,7 +254,6 @@ void vd_outgoing_fail_all(struct vd_conn *conn, int status, const struct vd_outg
         conn->tx.unsent -= (op->awaits & VD_AWAIT_LINK) != 0;
         retire(op, op == culprit ? conn->setup.status : status);
     }
-    conn->tx.at_link = 0;
     vd_list_init(&conn->tx.copying);
     vd_ids_clear(&conn->tx.ids);
 }

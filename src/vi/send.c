@@ -5,7 +5,6 @@
 #include <errno.h>
 
 #define SEND_FLAGS (VD_TAGGED | VD_IMM | VD_DELIVERED | VD_FENCE | VD_INJECT)
-#define ONE_ROUND 2 /* of the worker's count */
 #define HEADER_FLAGS (VD_TAGGED | VD_IMM)
 
 static enum vd_eager_layout layout_of(const struct vd_outgoing *op)
@@ -26,24 +25,6 @@ static bool fits_eager(const struct vd_outgoing *op)
     return op->data.left <= op->conn->tx.max_eager && vd_credit_cost(op->data.left) <= op->conn->tx.bytes;
 }
 
-/*
- * A header sent alone has its data queue behind later messages, which the receiver may then have to hold. That costs a
- * stream half its speed, so first let the link send what it has, and a whole round of progress read what has come.
- */
-static bool credit_may_come(struct vd_conn *conn)
-{
-    struct vd_conn_tx *tx = &conn->tx;
-    if (tx->at_link > 0)
-        return true;
-    if (!tx->short_of_credit)
-        tx->short_since = conn->worker->round;
-    tx->short_of_credit = true;
-    if (conn->worker->round - tx->short_since > ONE_ROUND)
-        return false;
-    vd_task_queue(conn->worker, &conn->task);
-    return true;
-}
-
 bool vd_send_can_start(struct vd_outgoing *op)
 {
     struct vd_link *link = op->conn->link;
@@ -51,7 +32,7 @@ bool vd_send_can_start(struct vd_outgoing *op)
         return false;
     if (!fits_eager(op))
         return !(op->request.flags & VD_INJECT) &&
-               (op->data.left > op->conn->tx.max_eager || !credit_may_come(op->conn));
+               (op->data.left > op->conn->tx.max_eager || !vd_control_credit_may_come(op->conn));
     if (eager_packet_len(op) <= link->max_reserve)
         return vd_link_reserve(link, eager_packet_len(op));
     return !(op->request.flags & VD_INJECT) || vd_link_is_clear(link);

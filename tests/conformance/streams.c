@@ -79,8 +79,8 @@ static void a_burst_beyond_the_credit_waits_for_more_instead_of_going_as_headers
     const size_t len = 64 * KIB;
     const size_t count = 200;
     const size_t unmatched = 10;
-    if (config->link != VD_LINK_SHM || config->mappable)
-        skip_because("sockets may hold all the credit's worth, and a block is not sent with its header");
+    if (config->mappable || config->link == VD_LINK_RDMA)
+        skip_because("such a message always goes as a header here");
     uint8_t *buf = payload(len, 1);
     meet(s, NULL);
     for (size_t i = 0; is_server && i < count - unmatched; i++)

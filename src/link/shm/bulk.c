@@ -7,8 +7,9 @@
 #include "link/shm/shm.h"
 
 #define SAMPLE_BYTES (128 * VD_KIB)
-#define FAR_NS 75 /* neighbours take about 25 ns, and cores on different dies 120 */
-#define PAST_CACHE_MIN VD_KIB
+#define FAR_NS 75                   /* neighbours take about 25 ns, and cores on different dies 120 */
+#define PAST_CACHE_MIN (3 * VD_KIB) /* in an exchange, whose next lines are warmed while it waits */
+#define PAST_CACHE_MIN_STREAM VD_KIB
 #define VOTES_MAX 3
 #define SAMPLE_GAP_NS (10 * VD_NS_PER_US) /* a load that follows another closely may find the line prefetched */
 
@@ -52,7 +53,7 @@ static bool fill_past_cache(struct vd_shm_tx *tx, uint8_t *to, const uint8_t *he
     uint8_t line[VD_CACHE_LINE] = {0};
     if (tx->bulk_used >= tx->distance.next_sample)
         vd_shm_measure_distance(tx);
-    if (!tx->distance.far || data->run < len || len < PAST_CACHE_MIN)
+    if (!tx->distance.far || data->run < len || len < (vd_shm_streaming(tx) ? PAST_CACHE_MIN_STREAM : PAST_CACHE_MIN))
         return false;
     if (head_len > 0) {
         memcpy(line + VD_CACHE_LINE - head_len, head, head_len);

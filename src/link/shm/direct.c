@@ -16,11 +16,14 @@
 
 /*
  * The kernel pins each page that it copies, so two staged copies are faster until the data outgrows the caches. Between
- * distant cores it depends on the program: staging is twice as fast for data that the sender has just written, and the
- * kernel for data that it has not. There the sender offers sooner, and the receiver goes by what each has cost it.
+ * distant cores it depends on the program: staging is up to twice as fast for data that the sender has just written,
+ * and the kernel for data that it has not. There the sender offers sooner, and the receiver goes by what each has cost
+ * it.
  */
 #define KERNEL_MIN (3 * VD_MIB)
-#define KERNEL_MIN_FAR (256 * VD_KIB)
+#define KERNEL_MIN_FAR (128 * VD_KIB)
+#define MEMORY_COST \
+    (150 * VD_NS_PER_US) /* of a MiB; staging between distant cores reads from memory, so is no faster */
 #define KERNEL_INERTIA 4
 #define KERNEL_TRIES 3  /* in a row, since the first finds nothing in the caches */
 #define TRY_AFTER_MIN 8 /* messages */
@@ -84,18 +87,19 @@ static bool offer(struct vd_link *link, const void *buf, size_t len, struct vd_s
 /* By the kernel we copy only half, but the other half ends up in the sender's cache, which costs whoever reads it. */
 static bool kernel_is_faster(struct vd_shm_costs *costs)
 {
-    const bool kernel = costs->staged > 0 && costs->kernel * 4 / 5 <= costs->staged;
+    const bool beyond_doubt = costs->kernel <= MEMORY_COST;
+    const bool kernel = beyond_doubt || (costs->staged > 0 && costs->kernel * 4 / 5 <= costs->staged);
     if (kernel != costs->kernel_won) {
         costs->kernel_won = kernel;
         costs->choices = 0;
-        costs->try_after = kernel ? TRY_AFTER_MAX : TRY_AFTER_MIN;
+        costs->try_after = TRY_AFTER_MIN;
     }
     /* A path's cost shows only while it is used, so the loser is tried again, ever more rarely. */
-    if (costs->choices++ < costs->try_after)
+    if (beyond_doubt || costs->choices++ < costs->try_after)
         return kernel;
-    if (kernel || costs->choices == costs->try_after + KERNEL_TRIES) {
+    if (kernel || costs->choices >= costs->try_after + KERNEL_TRIES) {
         costs->choices = 0;
-        costs->try_after = vd_min(2 * costs->try_after + TRY_AFTER_MIN, TRY_AFTER_MAX);
+        costs->try_after = vd_min(4 * costs->try_after, TRY_AFTER_MAX);
     }
     return !kernel;
 }
@@ -179,7 +183,7 @@ static int read_chunk(struct vd_shm *shm, const struct vd_share *share, uint64_t
     } else if (kernel_can_copy(shm) && peer_is_alive(shm)) {
         const uint64_t began = vd_now();
         status = kernel_result(shm, process_vm_readv(shm->process.pid, &local, 1, &remote, 1, 0), len);
-        if (len >= KERNEL_MIN_FAR / 4)
+        if (len >= KERNEL_MIN_FAR / 2)
             note_kernel_cost(&shm->rx.costs, vd_shm_cost_since(began, len));
     } else {
         status = -EFAULT;

@@ -7,7 +7,6 @@
  * for its lines ahead, which nearly quadruples its rate between distant cores. An exchange must not: the reader's look
  * at the next record would then miss.
  */
-#define STREAM_AFTER 4 /* records */
 #define STREAM_AHEAD (8 * VD_CACHE_LINE)
 #define STREAM_STEP (4 * VD_CACHE_LINE)
 #define MARK_EVERY (2 * VD_KIB)
@@ -41,7 +40,7 @@ static void look_ahead(struct vd_shm *shm, size_t size)
     const uint64_t until = vd_min(written + size + STREAM_AHEAD, tx->free_until);
     uint64_t at = vd_max(tx->fetched, vd_round_up(written + 1, VD_CACHE_LINE));
     for (; at < until; at += VD_CACHE_LINE)
-        vd_shm_prefetch_to_write(tx->area->ring + at % VD_SHM_RING);
+        vd_prefetch_to_write(tx->area->ring + at % VD_SHM_RING);
     tx->fetched = at;
     if (written - tx->marked >= MARK_EVERY) {
         atomic_store_explicit(&tx->area->mark, tx->marked = written, memory_order_relaxed);
@@ -82,7 +81,8 @@ static VD_NOINLINE int publish_long(struct vd_shm *shm, enum vd_shm_kind kind, s
 
     tx->warm = next + VD_CACHE_LINE;
     tx->warm_end = next + (next - record);
-    if (++tx->unanswered > STREAM_AFTER) {
+    tx->unanswered++;
+    if (vd_shm_streaming(tx)) {
         tx->warm_end = NULL;
         look_ahead(shm, next - record);
     } else if (!vd_link_has_room(&shm->link, next - record)) {
@@ -94,7 +94,7 @@ static VD_NOINLINE int publish_long(struct vd_shm *shm, enum vd_shm_kind kind, s
 static VD_NOINLINE int follow_up(struct vd_shm *shm)
 {
     vd_shm_notify(shm, VD_SHM_BELL_DATA);
-    if (shm->tx.unanswered > STREAM_AFTER)
+    if (vd_shm_streaming(&shm->tx))
         look_ahead(shm, VD_SHM_SLOT);
     return 0;
 }
@@ -123,7 +123,7 @@ void vd_shm_warm(struct vd_shm *shm)
     struct vd_shm_tx *tx = &shm->tx;
     uint8_t *line = tx->warm;
     for (int i = 0; i < WARM_LINES && line < tx->warm_end; i++, line += VD_CACHE_LINE)
-        vd_shm_prefetch_to_write(line);
+        vd_prefetch_to_write(line);
     tx->warm = line;
     if (line >= tx->warm_end)
         tx->warm_end = NULL;

@@ -11,6 +11,7 @@
 #define VD_SHM_MAX_RESERVE (VD_KIB + VD_LINK_HEAD)
 #define VD_SHM_MAX_NOW (8 * VD_KIB)
 #define VD_SHM_BLOCK_MIN (16 * VD_KIB) /* from here on, one copy out of a block is worth waiting for */
+#define VD_SHM_STREAM_AFTER 4          /* records */
 #define VD_SHM_NOTES_MAX 1024          /* more than the socket can hold */
 #define VD_SHM_MAX_EAGER (256 * VD_KIB)
 
@@ -167,6 +168,12 @@ static inline void vd_shm_notify(struct vd_shm *shm, uint32_t reason)
 }
 
 /* ring.c */
+/* Whether we have sent more since the peer last did than one message of an exchange takes. */
+static inline bool vd_shm_streaming(const struct vd_shm_tx *tx)
+{
+    return tx->unanswered > VD_SHM_STREAM_AFTER;
+}
+
 /* Whether a record of @len fits at link.next, judged by where the reader is now. */
 bool vd_shm_look_for_room(struct vd_shm *shm, size_t len);
 /* Ring bytes that the reader has taken, as far as it can have. */
@@ -188,15 +195,6 @@ void vd_shm_measure_distance(struct vd_shm_tx *tx);
  * went through the cache. */
 bool vd_shm_fill_bulk(struct vd_shm *shm, uint8_t *to, const uint8_t *head, size_t head_len, struct vd_cursor *data,
                       size_t len);
-
-static inline void vd_shm_prefetch_to_write(const void *line)
-{
-#ifdef __x86_64__
-    __asm__("prefetchw %0" : : "m"(*(const char *)line)); /* the builtin needs a -m option for this */
-#else
-    __builtin_prefetch(line, 1);
-#endif
-}
 
 static inline uint64_t vd_shm_read_so_far(const struct vd_shm_rx *rx)
 {

@@ -9,7 +9,6 @@
 #define BLOCK_PIECE_MAX VD_MIB        /* bounds the time that one record takes its reader */
 #define BULK_PIECE_MIN VD_SHM_MAX_NOW /* a message that is sent now is one piece */
 #define BULK_PIECE_MAX (32 * VD_KIB)
-#define STREAM_AFTER 8 /* records; a stream keeps both ends busy with pieces of any size */
 #define WARM_MAX (8 * VD_KIB)
 #define SLICE (2 * VD_MIB)               /* copied in one call, so that other links get their turn */
 #define WRITABLE_SPACE (VD_SHM_RING / 4) /* a blocked sender resumes in bursts, not record by record */
@@ -109,12 +108,15 @@ static bool place_inline(struct vd_shm *shm, const struct load *load, struct vd_
     return true;
 }
 
-/* Several pieces to a message let the reader copy out while we still copy in. Payload starts a cache line. */
+/*
+ * Several pieces to a message let the reader copy out while we still copy in, which a stream does anyway. Payload
+ * starts a cache line.
+ */
 static bool send_by_bulk(struct vd_shm *shm, enum vd_shm_kind kind, const struct load *load, struct vd_shm_piece *piece)
 {
     struct vd_shm_tx *tx = &shm->tx;
     const size_t quarter = vd_max(vd_round_up(load->whole / 4, VD_CACHE_LINE), BULK_PIECE_MIN);
-    const size_t size = tx->unanswered > STREAM_AFTER ? BULK_PIECE_MAX : vd_min(quarter, BULK_PIECE_MAX);
+    const size_t size = vd_shm_streaming(tx) ? BULK_PIECE_MAX : vd_min(quarter, BULK_PIECE_MAX);
     const size_t len = load->data->left < size + size / 2 ? load->data->left : size;
     const size_t lead = vd_round_up(load->head_len, VD_CACHE_LINE);
     const size_t span = lead + vd_round_up(len, VD_CACHE_LINE);
