@@ -4,6 +4,7 @@
  *
  * The link may be a card's, with only so many slots for packets. Each program sends small or large messages and waits
  * for one tag after another, in any order that leaves no more messages unmatched than the receiver promises to hold.
+ * To keep the model small, only end 0 inquires before it sends a small message as a header.
  * The model asserts the bounds, that no receive completes before its data, and that everything completes.
  * Each WITHOUT_* macro removes one rule.
  */
@@ -26,7 +27,13 @@
 #define RESERVED 1
 #endif
 
-mtype = {EAGER, REQ, OK, WRITE, DONE, CREDIT};
+mtype = {EAGER, REQ, OK, WRITE, DONE, CREDIT, ASK, ANSWER};
+
+/* The inquiry of a sender that lacks credit for a payload. */
+#define UNASKED 0
+#define ASKED 1
+#define STALE 2
+#define ANSWERED 3
 
 /* A packet: its type, its tag or the slots that it returns, and the messages and payloads that it returns. */
 chan wire[2] = [2 * MESSAGES] of {mtype, byte, byte, byte};
@@ -52,8 +59,9 @@ bit card; /* only a card has a limit on packets */
 #elif defined(WITHOUT_HEADER_ONLY_SENDS)
 #define CAN_START (sent < OURS && HAS_SLOT && messages > 0 && payloads > 0)
 #else
-#define CAN_START (sent < OURS && HAS_SLOT && messages > 0)
+#define CAN_START (sent < OURS && HAS_SLOT && messages > 0 && (!stuck || FITS_EAGER || inquiry == ANSWERED))
 #endif
+#define MUST_ASK (sent < OURS && HAS_SLOT && messages > 0 && !FITS_EAGER && inquiry == UNASKED)
 
 #ifdef WITHOUT_PAYLOAD_CREDIT
 #define FITS_EAGER true
@@ -139,8 +147,9 @@ inline start_send()
 {
     if
     :: FITS_EAGER -> payloads--; transmit(EAGER, sent, 0, 0); completed++
-    :: true -> transmit(REQ, sent, 0, 0) /* it is large, or past the budget */
+    :: !stuck || !FITS_EAGER -> transmit(REQ, sent, 0, 0) /* it is large, or past the budget */
     fi;
+    stuck = false;
     messages--;
     sent++
 }
@@ -161,6 +170,7 @@ inline take_credit()
     slots = slots + a;
     messages = messages + b;
     payloads = payloads + c;
+    inquiry = (c == 0 -> inquiry : (inquiry == ASKED || inquiry == STALE -> STALE : UNASKED));
     assert(slots <= SLOTS && messages <= HOLD_MESSAGES && payloads <= HOLD_PAYLOADS);
     do
     :: slots > RESERVED && len(waiting[me]) > 0 -> waiting[me] ? type, a, b, c; transmit(type, a, b, c)
@@ -192,6 +202,8 @@ inline take_packet()
         :: type == OK -> take_ok()
         :: type == DONE -> assert(a == wanted); complete_receive()
         :: type == CREDIT -> take_credit()
+        :: type == ASK -> send_control(ANSWER, 0)
+        :: type == ANSWER -> inquiry = (inquiry == ASKED -> ANSWERED : UNASKED)
         fi;
         if
         :: owed_slots >= SLOTS / 2 -> return_credit()
@@ -206,10 +218,14 @@ proctype side(bit me)
     byte sent, completed, owed_slots, owed_messages, owed_payloads;
     byte held, held_payloads, received, wanted = NONE;
     bool filled;
+    bool stuck; /* the next message is small and has found no credit */
+    byte inquiry;
     mtype type;
     byte a, b, c;
     do
     :: atomic { CAN_START -> start_send() }
+    :: atomic { me == 0 && MUST_ASK -> stuck = true; inquiry = ASKED; send_control(ASK, 0) }
+    :: atomic { me == 0 && !stuck && sent < OURS && !FITS_EAGER && inquiry == STALE -> stuck = true }
     :: atomic { wanted == NONE && received != BELOW(THEIRS) -> post_receive(); a = 0 }
     :: atomic { wire[me] ? type, a, b, c -> take_packet(); type = 0; a = 0; b = 0; c = 0 }
     :: timeout -> assert(completed == OURS && received == BELOW(THEIRS)); break
