@@ -63,6 +63,7 @@ add_messaging() {
     add_harness provider "${provider[@]}" --inject
     add_harness "provider, fi_tsend" "${provider[@]}"
     add_harness "beside 1,000 idle" viaduct --idle 1000
+    add_harness "Viaduct, vd_inject" viaduct --inject
     add_harness "Viaduct, vd_alloc" viaduct --shared
     add_harness "Viaduct, CRC off" VIADUCT_CRC=off viaduct
     add "RDMA read" run_smbd read

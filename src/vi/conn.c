@@ -8,6 +8,21 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#define COPY_SLICE VD_MIB
+
+int vd_conn_copy_share(struct vd_conn *conn, struct vd_share *share, uint64_t *copied)
+{
+    int more = 1;
+    while (more > 0 && *copied < COPY_SLICE) {
+        const uint64_t before = share->copied;
+        more = conn->link->direct->step(conn->link, share);
+        *copied += share->copied - before;
+    }
+    if (more > 0)
+        vd_task_queue(conn->worker, &conn->task);
+    return more;
+}
+
 static void run_task(struct vd_task *task)
 {
     struct vd_conn *conn = VD_CONTAINER(task, struct vd_conn, task);

@@ -22,7 +22,6 @@
 #define VD_UNREPORTED_MAX 65536          /* operations of a worker whose completions have not been taken */
 #define VD_OWED_MAX (3 * VD_STARTED_MAX) /* answers and transfers that a peer's operations can need at once */
 #define VD_RECEIVES_MAX 1048576
-#define VD_COPY_SLICE VD_MIB /* copied directly in one round of progress */
 
 enum vd_conn_state {
     VD_CONN_SETUP,
@@ -194,6 +193,11 @@ static inline bool vd_none_posted(struct vd_engine *engine, unsigned flags)
 
 /* conn.c */
 void vd_conn_queue_event(struct vd_conn *conn, struct vd_event *event, enum vd_op op, int status, uint64_t len);
+/*
+ * Copies our side of @share, and adds that to *@copied. Returns 0 once it is done, or an error. After a slice in one
+ * round of progress it returns 1 instead, and the connection's task goes on.
+ */
+int vd_conn_copy_share(struct vd_conn *conn, struct vd_share *share, uint64_t *copied);
 
 /* close.c */
 /* Drops the link and fails all that is pending. @culprit, if any, gets @status, and then the others -ECONNABORTED. */

@@ -170,16 +170,11 @@ void vd_outgoing_copy(struct vd_conn *conn)
     uint64_t copied = 0;
     while (conn->state == VD_CONN_OPEN && !vd_list_empty(&conn->tx.copying)) {
         struct vd_outgoing *op = VD_CONTAINER(conn->tx.copying.next, struct vd_outgoing, copying);
-        if (copied >= VD_COPY_SLICE) {
-            vd_task_queue(conn->worker, &conn->task);
+        const int more = vd_conn_copy_share(conn, &op->share, &copied);
+        if (more > 0)
             return;
-        }
-        const uint64_t before = op->share.copied;
-        const int more = conn->link->direct->step(conn->link, &op->share);
-        copied += op->share.copied - before;
         op->share_failed = more < 0;
-        if (more <= 0)
-            end_share(op);
+        end_share(op);
     }
 }
 

@@ -99,10 +99,7 @@ void vd_send_start(struct vd_outgoing *op)
         send_eagerly(op);
 }
 
-/*
- * The two ways for a message that nothing is ahead of. No object is made for it, and it is complete if they return
- * true. This is what they have in common.
- */
+/* A message that nothing is ahead of needs no object: it goes in place or by copy, and is complete at once. */
 VD_INLINE bool may_skip_backlog(const struct vd_conn *conn, const void *buf, size_t len, unsigned flags)
 {
     return conn->tx.messages > 0 && (buf || len == 0) && vd_credit_cost(len) <= conn->tx.bytes &&
@@ -126,7 +123,7 @@ VD_INLINE bool fits_in_place(const struct vd_conn *conn, const void *buf, size_t
     return len < conn->tx.fast_len && may_skip_backlog(conn, buf, len, flags);
 }
 
-/* Whether it needs no call before the commit, nor a choice of copy, so that its caller saves no registers. */
+/* Whether it needs no call before the commit, nor a choice of copy. */
 VD_INLINE bool is_quick(const struct vd_conn *conn, const void *buf, size_t len, unsigned flags)
 {
     return VD_LIKELY(vd_copy_is_two_words(len) && vd_worker_at_hand(conn->worker) &&

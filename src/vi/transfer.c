@@ -214,15 +214,9 @@ void vd_transfer_copy(struct vd_conn *conn)
     uint64_t copied = 0;
     while (conn->state == VD_CONN_OPEN && !vd_list_empty(&conn->rx.copying)) {
         struct transfer *transfer = VD_CONTAINER(conn->rx.copying.next, struct transfer, stage);
-        if (copied >= VD_COPY_SLICE) {
-            vd_task_queue(conn->worker, &conn->task);
-            return;
-        }
-        const uint64_t before = transfer->share.copied;
-        const int more = conn->link->direct->step(conn->link, &transfer->share);
-        copied += transfer->share.copied - before;
+        const int more = vd_conn_copy_share(conn, &transfer->share, &copied);
         if (more > 0)
-            continue;
+            return;
         vd_list_remove(&transfer->stage);
         transfer->mode = more == 0 ? COPIED : COPY_FAILED;
         if (more == 0)

@@ -5,7 +5,7 @@
 
 #include "memory.h"
 
-/* ---- Work queues (queue.c, recheck.c) ---- */
+/* ---- Work queues (post.c, done.c, recheck.c) ---- */
 
 /* A posted descriptor. The descriptor itself has no room for this, and may be deregistered while posted. */
 struct work {

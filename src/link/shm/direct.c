@@ -16,14 +16,12 @@
 
 /*
  * The kernel pins each page that it copies, so two staged copies are faster until the data outgrows the caches. Between
- * distant cores it depends on the program: staging is up to twice as fast for data that the sender has just written,
- * and the kernel for data that it has not. There the sender offers sooner, and the receiver goes by what each has cost
- * it.
+ * distant cores it depends on the program: staging wins for data that the sender has just written, and the kernel for
+ * data that it has not. There the sender offers sooner, and the receiver goes by what each has cost it.
  */
 #define KERNEL_MIN (3 * VD_MIB)
 #define KERNEL_MIN_FAR (128 * VD_KIB)
-#define MEMORY_COST \
-    (150 * VD_NS_PER_US) /* of a MiB; staging between distant cores reads from memory, so is no faster */
+#define MEMORY_COST (150 * VD_NS_PER_US) /* of reading a MiB, which staging between distant cores cannot beat */
 #define KERNEL_INERTIA 4
 #define KERNEL_TRIES 3  /* in a row, since the first finds nothing in the caches */
 #define TRY_AFTER_MIN 8 /* messages */

@@ -140,8 +140,7 @@ bool vd_shm_poll(struct vd_poller *poller)
     return VD_UNLIKELY(shm->tx.waiting || shm->tx.warm_end) && use_idle_time(shm);
 }
 
-/* A stream that did not last, perhaps since its sender allows few messages under way, is tried again ever more rarely.
- */
+/* A stream that did not last, as when its sender has few messages under way, is tried again ever more rarely. */
 static void stop_trailing(struct vd_shm *shm)
 {
     struct vd_shm_rx *rx = &shm->rx;
@@ -156,9 +155,9 @@ static void stop_trailing(struct vd_shm *shm)
 /* Returns whether the writer's mark has moved lately. */
 static bool follow_mark(struct vd_shm_rx *rx)
 {
-    const uint64_t mark = atomic_load_explicit(&rx->area->mark, memory_order_relaxed) & -(uint64_t)VD_KIB;
+    const uint64_t mark = atomic_load_explicit(&rx->area->mark, memory_order_relaxed);
     const uint64_t now = vd_now();
-    if (mark > rx->mark) { /* so a false one holds us up only a few times */
+    if (mark > rx->mark) {
         rx->mark = mark;
         rx->mark_seen = now;
     }
