@@ -104,8 +104,7 @@ size_t vd_cursor_take(struct vd_cursor *cursor, size_t *len, struct iovec *out, 
 
 #ifdef __x86_64__
 #define COPY_AHEAD 1024
-#define WRITE_AHEAD 512 /* stores wait for their lines one by one; asking ahead gains a quarter where a peer has them \
-                         */
+#define WRITE_AHEAD 512 /* stores wait for their lines one by one: this gains a quarter where a peer has them */
 
 /*
  * The C library would use `rep movsb`, which on AMD runs at half this speed when the lines come from another core or

@@ -379,6 +379,33 @@ PAIR_TEST(endpoints_that_share_a_queue_keep_their_messages_apart, 0)
     assert_status(fi_close(&second.ep->fid), 0);
 }
 
+static void set_default_flags(struct node *node, uint64_t flags)
+{
+    assert_status(fi_control(&node->ep->fid, FI_SETOPSFLAG, &flags), 0);
+}
+
+PAIR_TEST(default_flags_can_change_on_an_enabled_endpoint, .bind_flags = FI_SELECTIVE_COMPLETION)
+{
+    static const uint64_t send_flags[] = {FI_COMPLETION, FI_COMPLETION | FI_DELIVERY_COMPLETE, 0, FI_COMPLETION};
+    uint64_t word = 0;
+    for (size_t i = 0; i < COUNT_OF(send_flags); i++) {
+        const uint64_t flags = send_flags[i];
+        set_default_flags(node, node->rank == 0 ? FI_TRANSMIT | flags : FI_RECV | (flags & FI_COMPLETION));
+        if (node->rank == 0)
+            post(fi_tsend(node->ep, &word, sizeof(word), NULL, node->other, i, CONTEXT(i)));
+        if (node->rank == 0 && flags != FI_COMPLETION)
+            node_expect_none(node, 30);
+        node_barrier(node);
+        if (node->rank == 1)
+            post(fi_trecv(node->ep, &word, sizeof(word), NULL, FI_ADDR_UNSPEC, i, 0, CONTEXT(i)));
+        if (flags & FI_COMPLETION)
+            assert_ptr_equal(node_expect(node, 0).op_context, CONTEXT(i));
+        else
+            node_expect_none(node, 30);
+        node_barrier(node);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -401,6 +428,7 @@ int main(void)
         TEST(entries_come_in_the_data_format),
         TEST(entries_come_in_the_tagged_format),
         TEST(endpoints_that_share_a_queue_keep_their_messages_apart),
+        TEST(default_flags_can_change_on_an_enabled_endpoint),
     };
     return cmocka_run_group_tests(tests, use_provider, NULL);
 }
