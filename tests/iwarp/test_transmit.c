@@ -4,7 +4,7 @@
 
 #include "link/iwarp/iwarp.h"
 
-#include <netinet/tcp.h>
+#include <linux/tcp.h>
 #include <poll.h>
 #include <unistd.h>
 
@@ -102,6 +102,64 @@ static size_t bytes_within(int fd, int ms)
 {
     uint8_t bytes[4096];
     return poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, ms) == 1 ? recv(fd, bytes, sizeof(bytes), 0) : 0;
+}
+
+static struct tcp_info info_of(const struct end *end)
+{
+    struct tcp_info info = {0};
+    socklen_t len = sizeof(info);
+    assert_sys(getsockopt(vd_iwarp_of(end->link)->fd, IPPROTO_TCP, TCP_INFO, &info, &len));
+    if (len <= offsetof(struct tcp_info, tcpi_delivery_rate))
+        skip_because("TCP_INFO has no delivery rate here, as under qemu-user");
+    return info;
+}
+
+/* Reads, with no progress on the rig, until all that TCP will send is acknowledged. */
+static struct tcp_info read_until_quiet(int fd, const struct end *end)
+{
+    for (const int64_t since = clock_ms(); clock_ms() - since < 10000; bytes_within(fd, 1)) {
+        const struct tcp_info info = info_of(end);
+        if (info.tcpi_unacked == 0 && info.tcpi_notsent_bytes < info.tcpi_snd_mss)
+            return info;
+    }
+    fail_msg("the data was never acknowledged");
+    return (struct tcp_info){0};
+}
+
+/* BBR paces by that estimate. A lone short segment, acknowledged late, says nothing about the path. */
+static void the_tail_of_a_burst_does_not_lower_tcps_estimate_of_the_path(void **unused)
+{
+    (void)unused;
+    const struct bytes message = patterned(VD_IWARP_PAYLOAD_MAX + 1000, 1);
+    struct vd_addr addr;
+    const int listener = raw_listen(&addr);
+    assert_sys(setsockopt(listener, IPPROTO_TCP, TCP_MAXSEG, &(int){1460}, sizeof(int)));
+    struct end *end = rig_connect(&addr);
+    const int fd = raw_accept(listener);
+    raw_read_startup(fd);
+    raw_write(fd, join(hex(REPLY_KEY "40 01 0004" KIN_MARK), tagged(WRITE, 1, 0, hex(" "))));
+    rig_await(end->up);
+
+    unsigned tails = 0;
+    for (int burst = 0; burst < 50 && tails < 3; burst++) {
+        struct job jobs[2];
+        const int64_t began = clock_ms();
+        for (size_t i = 0; i < VD_COUNT(jobs); i++)
+            job_post(end, &jobs[i], VD_LINK_SEND, vd_cursor_flat(message.at, message.len), 0, 0);
+        const struct tcp_info before = read_until_quiet(fd, end);
+        const bool whole = jobs[1].done && !vd_iwarp_of(end->link)->tx.blocked;
+        assert_sys(setsockopt(fd, IPPROTO_TCP, TCP_QUICKACK, &(int){0}, sizeof(int)));
+        vd_link_flush(end->link);
+        if (whole && before.tcpi_notsent_bytes > 0 && clock_ms() - began < 150) { /* TCP lets go after 200 ms */
+            assert_true(read_until_quiet(fd, end).tcpi_delivery_rate >= before.tcpi_delivery_rate);
+            tails++;
+        }
+        rig_await(bytes_within(fd, 0) == 0 && jobs[1].done);
+    }
+    close(fd);
+    close(listener);
+    if (tails == 0)
+        skip_because("the machine is too busy for a burst to end within TCP's 200 ms");
 }
 
 static void the_first_message_of_a_round_leaves_at_once_and_the_rest_together(void **unused)
@@ -299,6 +357,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         rig_test(frames_fit_tcps_segments_unless_the_peer_is_kin),
         rig_test(markers_are_inserted_for_a_peer_that_asks),
+        rig_test(the_tail_of_a_burst_does_not_lower_tcps_estimate_of_the_path),
         rig_test(the_first_message_of_a_round_leaves_at_once_and_the_rest_together),
         rig_test(a_full_link_says_when_it_has_room_again),
         rig_test(a_busy_link_needs_no_epoll_and_returns_to_it_for_a_sleep),

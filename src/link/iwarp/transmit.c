@@ -42,10 +42,22 @@ static size_t note_sent(struct vd_iwarp *iw, ssize_t result, size_t len)
 }
 
 /* While more is on its way, TCP keeps back a segment that is not full. That gains 10% at 64 KiB. */
-static void let_tail_wait(struct vd_iwarp *iw, bool wait)
+static void hold_tail(struct vd_iwarp *iw)
 {
-    iw->tx.tail_waits = wait;
-    vd_tcp_cork(iw->fd, wait);
+    iw->tx.tail_waits = true;
+    vd_tcp_cork(iw->fd, true);
+}
+
+/*
+ * Only in a send does TCP notice that we have run out of data, hence the empty one. Without it BBR takes the tail's
+ * delayed acknowledgement for the path's speed, and spreads the next few segments over 100 ms.
+ */
+static void release_tail(struct vd_iwarp *iw)
+{
+    if (socket_takes(&iw->tx))
+        note_sent(iw, send(iw->fd, "", 0, MSG_NOSIGNAL), 0);
+    iw->tx.tail_waits = false;
+    vd_tcp_cork(iw->fd, false);
 }
 
 static void flush(struct vd_iwarp *iw)
@@ -56,7 +68,7 @@ static void flush(struct vd_iwarp *iw)
     if (len > 0 && socket_takes(&iw->tx))
         out->start += note_sent(iw, send(iw->fd, out->bytes + out->start, len, MSG_NOSIGNAL), len);
     if (VD_UNLIKELY(iw->tx.tail_waits))
-        let_tail_wait(iw, false);
+        release_tail(iw);
     vd_iwarp_buffer_give(iw, out);
 }
 
@@ -247,7 +259,7 @@ static size_t send_batch(struct vd_iwarp *iw, struct batch *batch)
     const size_t buffered = tx->out.end - tx->out.start;
     const struct msghdr message = {.msg_iov = batch->iov, .msg_iovlen = batch->iov_count};
     if (!tx->tail_waits && (batch->payload_len < tx->left || tx->round == iw->link.worker->round))
-        let_tail_wait(iw, true);
+        hold_tail(iw);
     const size_t sent = note_sent(iw, sendmsg(iw->fd, &message, MSG_NOSIGNAL), buffered + batch->wire_len);
     tx->out.start += vd_min(sent, buffered);
     if (sent <= buffered)
