@@ -60,19 +60,19 @@ struct vd_conn *endpoint_connect(struct endpoint *endpoint)
         must(vd_accept(conn, NULL), "vd_accept");
     }
     next_of(endpoint, VD_OP_CONNECT);
-    endpoint_use(endpoint, conn, 1); /* also keeps the next request from overtaking this connection's set-up */
+    endpoint_use(endpoint, conn, 1, 1024); /* also keeps the next request from overtaking this connection's set-up */
     return conn;
 }
 
-void endpoint_use(struct endpoint *endpoint, struct vd_conn *conn, int count)
+void endpoint_use(struct endpoint *endpoint, struct vd_conn *conn, int count, size_t len)
 {
-    static char in[1024];
+    static char in[ENDPOINT_USE_MAX];
     static char out[sizeof(in)];
-    const struct vd_send_args args = {.iov = &(struct iovec){out, sizeof(out)}, .iov_count = 1, .flags = VD_INJECT};
 
     for (int turn = 0; turn < 2 * count; turn++) {
         if (turn % 2 == endpoint->side) {
-            must(vd_sendmsg(conn, &args), "vd_sendmsg");
+            must(vd_send(conn, out, len, NULL), "vd_send");
+            next_of(endpoint, VD_OP_SEND);
         } else {
             must(vd_recv(conn, in, sizeof(in), NULL), "vd_recv");
             next_of(endpoint, VD_OP_RECV);

@@ -19,8 +19,10 @@ void must(int status, const char *what);
 void endpoint_open(struct endpoint *endpoint, int side, bool tcp);
 struct vd_conn *endpoint_connect(struct endpoint *endpoint);
 
-/* Sends @count messages of 1 KiB each way, so that the connection has used its buffers. */
-void endpoint_use(struct endpoint *endpoint, struct vd_conn *conn, int count);
+#define ENDPOINT_USE_MAX 65536
+
+/* Sends @count messages of @len bytes each way, so that the connection has used its buffers. */
+void endpoint_use(struct endpoint *endpoint, struct vd_conn *conn, int count, size_t len);
 
 /* Waits for @count completions of @op, and drops all others that report no failure. */
 void endpoint_await(struct endpoint *endpoint, enum vd_op op, long count);

@@ -12,7 +12,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define MESSAGES_TO_FILL_A_RING 128
+#define SMALL_MESSAGES 128 /* each way, of 1 KiB: enough to fill a ring */
+#define LARGE_MESSAGES 10  /* and of ENDPOINT_USE_MAX: enough to fill the area for those */
+#define IDLE_NS 2200000000
 
 static struct endpoint self;
 static struct vd_conn *first;
@@ -52,8 +54,13 @@ static uint64_t connections(long count)
 
 static uint64_t used_connections(long count)
 {
-    while (count-- > 0)
-        endpoint_use(&self, endpoint_connect(&self), MESSAGES_TO_FILL_A_RING);
+    while (count-- > 0) {
+        struct vd_conn *conn = endpoint_connect(&self);
+        endpoint_use(&self, conn, SMALL_MESSAGES, 1024);
+        endpoint_use(&self, conn, LARGE_MESSAGES, ENDPOINT_USE_MAX);
+    }
+    for (const uint64_t start = now_ns(); now_ns() - start < IDLE_NS;)
+        vd_poll(self.worker, NULL, 0);
     return note_peak();
 }
 

@@ -77,6 +77,91 @@ static void a_million_unreceived_tagged_messages_take_little_memory(const char *
     pair_run(&(struct pair_opts){address, .arg = &(uint32_t){VD_TAGGED}}, be_flooded, flood);
 }
 
+/* ---- Idle connections ---- */
+
+#define IDLE_CONNS 20
+#define IDLE_LEN (100 * KIB + 1)
+#define IDLE_ROUNDS 6 /* more than a connection's buffers hold */
+
+static void exchange_on_each(struct side *s, struct vd_conn **conns, uint8_t *in, uint8_t *out)
+{
+    for (size_t i = 0; i < IDLE_CONNS * IDLE_ROUNDS; i++) {
+        pattern_fill(out, IDLE_LEN, i);
+        assert_status(vd_recv(conns[i % IDLE_CONNS], in, IDLE_LEN, NULL), 0);
+        assert_status(vd_send(conns[i % IDLE_CONNS], out, IDLE_LEN, NULL), 0);
+        side_expect(s, VD_OP_SEND, 0);
+        side_expect(s, VD_OP_RECV, 0);
+        assert_pattern_from(in, IDLE_LEN, i, 0);
+    }
+}
+
+/* The memory of a shared-memory link, as this process has it mapped. */
+static size_t shared_bytes(void)
+{
+    FILE *file = fopen("/proc/self/smaps", "re");
+    size_t total = 0;
+    bool ours = false;
+    assert_that(file);
+    for (char line[512]; fgets(line, sizeof(line), file);) {
+        ours = strstr(line, "memfd:viaduct") || (ours && strncmp(line, "VmFlags:", 8) != 0);
+        if (ours && strncmp(line, "Rss:", 4) == 0)
+            total += strtoul(line + 4, NULL, 10) * KIB;
+    }
+    fclose(file);
+    return total;
+}
+
+static void work_and_rest(struct side *s, void *unused)
+{
+    (void)unused;
+    static uint8_t in[IDLE_LEN], out[IDLE_LEN];
+    struct vd_conn *conns[IDLE_CONNS];
+    for (size_t i = 0; i < IDLE_CONNS; i++)
+        conns[i] = s->listener ? side_accept(s, NULL) : side_connect(s, NULL);
+    for (int spell = 0; spell < 2; spell++) {
+        exchange_on_each(s, conns, in, out);
+        const size_t busy = shared_bytes() / IDLE_CONNS;
+        for (const int64_t since = clock_ms(); shared_bytes() / IDLE_CONNS > 72 * KIB; side_progress(s, 50))
+            assert_that(clock_ms() - since < patience_ms());
+        figure("a connection had %zu KiB when busy, and %zu KiB at rest", busy / KIB,
+               shared_bytes() / IDLE_CONNS / KIB);
+        side_barrier(s);
+    }
+}
+
+static void idle_connections_give_their_large_buffers_back(const char *address)
+{
+    pair_run(&(struct pair_opts){.address = address}, work_and_rest, work_and_rest);
+}
+
+static void send_and_rest(struct side *s, void *unused)
+{
+    (void)unused;
+    static uint8_t out[IDLE_LEN];
+    pattern_fill(out, IDLE_LEN, 1);
+    side_barrier(s);
+    assert_status(vd_send(s->conn, out, IDLE_LEN, NULL), 0);
+    side_expect(s, VD_OP_SEND, 0);
+    side_expect_none(s, 0, 2500);
+    peer_tell(&s->peer, "", 1);
+}
+
+static void come_back_late(struct side *s, void *unused)
+{
+    (void)unused;
+    static uint8_t in[IDLE_LEN];
+    peer_barrier(&s->peer);
+    peer_hear(&s->peer, &(char){0}, 1);
+    assert_status(vd_recv(s->conn, in, IDLE_LEN, NULL), 0);
+    side_expect(s, VD_OP_RECV, 0);
+    assert_pattern_from(in, IDLE_LEN, 1, 0);
+}
+
+static void an_idle_connection_keeps_what_is_unread(const char *address)
+{
+    pair_run(&(struct pair_opts){.address = address}, come_back_late, send_and_rest);
+}
+
 /* ---- Connect cycles ---- */
 
 static size_t heap_bytes(void)
@@ -239,6 +324,8 @@ static void open_connections_work_with_no_descriptor_to_spare(const char *addres
 const struct fault bound_faults[] = {
     ON_BOTH_LINKS(a_million_unreceived_messages_take_little_memory),
     ON_BOTH_LINKS(a_million_unreceived_tagged_messages_take_little_memory),
+    ON_ONE_LINK(idle_connections_give_their_large_buffers_back, ON_SHM),
+    ON_ONE_LINK(an_idle_connection_keeps_what_is_unread, ON_SHM),
     ON_BOTH_LINKS(ten_thousand_connect_cycles_leak_nothing),
     ON_BOTH_LINKS(a_server_out_of_descriptors_rests_and_recovers),
     ON_BOTH_LINKS(a_client_out_of_descriptors_says_so_and_recovers),

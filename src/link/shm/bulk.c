@@ -1,11 +1,17 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Filling the bulk area. Between cores that share no cache, a line is fetched faster from memory than from the other
- * core, so there the writer stores past its cache: twice to three times the bandwidth, and half the latency at 4 KiB.
- * Between neighbours that would lose as much. The scheduler moves processes, so the distance is measured as we go.
+ * Filling the bulk area, and giving its pages back when it rests.
+ *
+ * Between cores that share no cache, a line is fetched faster from memory than from the other core, so there the writer
+ * stores past its cache: twice to three times the bandwidth, and half the latency at 4 KiB. Between neighbours that
+ * would lose as much. The scheduler moves processes, so the distance is measured as we go.
  */
 #include "link/shm/shm.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define REST_MS 1000 /* long enough for the page faults of a new start not to count */
 #define SAMPLE_BYTES (128 * VD_KIB)
 #define FAR_NS 75                   /* neighbours take about 25 ns, and cores on different dies 120 */
 #define PAST_CACHE_MIN (3 * VD_KIB) /* in an exchange, whose next lines are warmed while it waits */
@@ -70,14 +76,31 @@ static bool fill_past_cache(struct vd_shm_tx *tx, uint8_t *to, const uint8_t *he
 }
 #endif
 
+/* The pages leave the reader's mapping too. Those of a thousand idle connections would take a gigabyte. */
+static void release_if_at_rest(struct vd_timer *timer)
+{
+    struct vd_shm *shm = VD_CONTAINER(timer, struct vd_shm, tx.bulk_timer);
+    struct vd_shm_tx *tx = &shm->tx;
+    const uint64_t taken = atomic_load_explicit(&tx->area->bulk_taken, memory_order_acquire);
+    if (tx->bulk_used != tx->bulk_seen || vd_round_up(taken, VD_CACHE_LINE) != tx->bulk_used) {
+        tx->bulk_seen = tx->bulk_used;
+        vd_timer_start(shm->link.worker, timer, vd_deadline(REST_MS));
+        return;
+    }
+    uint8_t *first_page = (uint8_t *)vd_round_up((uintptr_t)tx->area->bulk, getpagesize());
+    madvise(first_page, tx->area->bulk + VD_SHM_BULK - first_page, MADV_REMOVE);
+}
+
 bool vd_shm_fill_bulk(struct vd_shm *shm, uint8_t *to, const uint8_t *head, size_t head_len, struct vd_cursor *data,
                       size_t len)
 {
+    if (VD_UNLIKELY(!vd_timer_running(&shm->tx.bulk_timer))) {
+        shm->tx.bulk_timer.fire = release_if_at_rest;
+        vd_timer_start(shm->link.worker, &shm->tx.bulk_timer, vd_deadline(REST_MS));
+    }
 #ifdef __x86_64__
     if (fill_past_cache(&shm->tx, to, head, head_len, data, len))
         return false;
-#else
-    (void)shm;
 #endif
     vd_copy(to - head_len, head, head_len);
     vd_cursor_read(data, to, len);

@@ -70,7 +70,7 @@ struct vd_shm_area {
     /* Written by a writer that streams, every so often: the ring bytes so far. Only a hint. */
     _Alignas(VD_SHM_APART) _Atomic uint64_t mark;
     _Alignas(4096) uint8_t ring[VD_SHM_RING];
-    uint8_t bulk[VD_SHM_BULK]; /* its pages exist only once they are used */
+    uint8_t bulk[VD_SHM_BULK]; /* its pages exist only while it is in use */
 };
 
 static_assert(offsetof(struct vd_shm_area, mark) == 3584, "as docs/protocol.md has it");

@@ -27,6 +27,7 @@ static void stop_as(struct vd_shm *shm, enum vd_shm_state state)
     vd_poller_stop(worker, &shm->poller);
     vd_watch_stop(worker, &shm->watch);
     vd_timer_stop(worker, &shm->timer);
+    vd_timer_stop(worker, &shm->tx.bulk_timer);
     if (shm->tx.area) {
         atomic_store(&shm->tx.area->state, state);
         vd_shm_revoke(shm);

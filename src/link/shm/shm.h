@@ -30,6 +30,8 @@ struct vd_shm_tx {
     uint8_t *warm, *warm_end;         /* lines that the next message will probably fill; the end is NULL if none */
     unsigned unanswered;              /* records since we last read one */
     uint64_t bulk_used, bulk_taken;
+    struct vd_timer bulk_timer; /* runs while the bulk area has pages */
+    uint64_t bulk_seen;         /* `bulk_used` when that last fired */
     struct vd_shm_distance {
         uint64_t next_sample; /* in bulk bytes */
         uint64_t sampled;     /* when */
@@ -191,8 +193,10 @@ static inline bool vd_shm_fits(struct vd_shm *shm, size_t len)
 /* bulk.c */
 /* Updates tx->distance.far. */
 void vd_shm_measure_distance(struct vd_shm_tx *tx);
-/* Copies @head_len bytes and then @len of @data to the bulk area, so that @data's begin at @to. Returns whether that
- * went through the cache. */
+/*
+ * Copies @head_len bytes and then @len of @data to the bulk area, so that @data's begin at @to. Returns whether that
+ * went through the cache.
+ */
 bool vd_shm_fill_bulk(struct vd_shm *shm, uint8_t *to, const uint8_t *head, size_t head_len, struct vd_cursor *data,
                       size_t len);
 
