@@ -79,8 +79,8 @@ static void a_burst_beyond_the_credit_waits_for_more_instead_of_going_as_headers
     const size_t len = 64 * KIB;
     const size_t count = 200;
     const size_t unmatched = 10;
-    if (config->mappable || config->link == VD_LINK_RDMA)
-        skip_because("such a message always goes as a header here");
+    if (config->mappable || config->remote)
+        skip_because("from vd_alloc() memory, or to a card, such a message always goes as a header");
     uint8_t *buf = payload(len, 1);
     meet(s, NULL);
     for (size_t i = 0; is_server && i < count - unmatched; i++)

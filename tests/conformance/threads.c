@@ -308,6 +308,8 @@ static void each_thread_can_have_a_worker_of_its_own(struct side *s)
 /* The C library signals every thread for it, even one that blocks all signals. */
 static void the_automatic_thread_outlives_a_change_of_user(struct side *s)
 {
+    if (config->remote)
+        skip_because("the kernel refuses a card's descriptors after a change of user");
     start(s, &automatic);
     meet(s, NULL);
     const struct region region = share(s, 8, VD_REMOTE_READ);
