@@ -14,7 +14,7 @@
 
 #define VD_SHM_VERSION 1
 #define VD_SHM_RING (32 * VD_KIB)
-#define VD_SHM_BULK (512 * VD_KIB)
+#define VD_SHM_BULK (2 * VD_MIB) /* more than the reader's own cache, from which a line is slow to take back */
 #define VD_SHM_TICKETS 48
 #define VD_SHM_BLOCKS 64 /* of the peer's that are mapped at once */
 #define VD_SHM_READS 64  /* outstanding in each direction */

@@ -84,7 +84,8 @@ static VD_NOINLINE int publish_long(struct vd_shm *shm, enum vd_shm_kind kind, s
     tx->unanswered++;
     if (vd_shm_streaming(tx)) {
         tx->warm_end = NULL;
-        look_ahead(shm, next - record);
+        if (kind == VD_SHM_MESSAGE) /* a piece waits for its payload's lines anyway */
+            look_ahead(shm, next - record);
     } else if (!vd_link_has_room(&shm->link, next - record)) {
         tx->warm_end = NULL;
     }

@@ -6,6 +6,7 @@
 
 #define TIMED_MIN (16 * VD_KIB)
 #define TIMED_EVERY 8
+#define TIMED_AFTER 64 /* pieces, which have faulted the area in */
 #define STAGED_INERTIA 8
 #define PREFETCH_MAX VD_KIB
 
@@ -46,9 +47,8 @@ static void copy_out(struct vd_shm *shm, struct vd_cursor *to, const uint8_t *pa
                      bool ordered)
 {
     struct vd_shm_costs *costs = &shm->rx.costs;
-    const bool faulted_in = piece->offset >= VD_SHM_BULK;
-    const bool timed = piece->place == VD_SHM_IN_BULK && faulted_in && vd_min(piece->len, to->left) >= TIMED_MIN &&
-                       costs->pieces++ % TIMED_EVERY == 0;
+    const bool timed = piece->place == VD_SHM_IN_BULK && vd_min(piece->len, to->left) >= TIMED_MIN &&
+                       ++costs->pieces > TIMED_AFTER && costs->pieces % TIMED_EVERY == 0;
     const uint64_t began = timed ? vd_now() : 0;
     const size_t len =
         ordered ? vd_cursor_write_ordered(to, payload, piece->len) : vd_cursor_write(to, payload, piece->len);

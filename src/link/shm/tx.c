@@ -9,6 +9,7 @@
 #define BLOCK_PIECE_MAX VD_MIB        /* bounds the time that one record takes its reader */
 #define BULK_PIECE_MIN VD_SHM_MAX_NOW /* a message that is sent now is one piece */
 #define BULK_PIECE_MAX (32 * VD_KIB)
+#define SHORT_LAP (512 * VD_KIB)
 #define WARM_MAX (8 * VD_KIB)
 #define SLICE (2 * VD_MIB)               /* copied in one call, so that other links get their turn */
 #define WRITABLE_SPACE (VD_SHM_RING / 4) /* a blocked sender resumes in bursts, not record by record */
@@ -47,11 +48,28 @@ void *vd_shm_reserve(struct vd_link *link, size_t len)
     return NULL;
 }
 
-/* Twice the most that a piece takes, since one that does not fit before the end starts again at the beginning. */
-static bool has_bulk_room(const struct vd_shm_tx *tx)
+/* Whether the reader has left the bulk area free up to the position @end. */
+static bool bulk_is_free(struct vd_shm_tx *tx, uint64_t end)
 {
-    const uint64_t taken = vd_min(atomic_load_explicit(&tx->area->bulk_taken, memory_order_acquire), tx->bulk_used);
-    return tx->bulk_used - taken + 2 * BULK_PIECE_MIN <= VD_SHM_BULK;
+    if (end - tx->bulk_taken > VD_SHM_BULK)
+        tx->bulk_taken = vd_min(atomic_load_explicit(&tx->area->bulk_taken, memory_order_acquire), tx->bulk_used);
+    return end - tx->bulk_taken <= VD_SHM_BULK;
+}
+
+/* Twice the most that a piece takes, since one that does not fit before the end starts again at the beginning. */
+static bool has_bulk_room(struct vd_shm_tx *tx)
+{
+    return bulk_is_free(tx, tx->bulk_used + 2 * BULK_PIECE_MIN);
+}
+
+/* Where a piece of @span goes. Only a stream gains by the whole area, so exchanges with many peers spare the cache. */
+static uint64_t next_in_bulk(struct vd_shm_tx *tx, size_t span)
+{
+    const size_t end = tx->bulk_used % VD_SHM_BULK + span;
+    const uint64_t next_lap = vd_round_up(tx->bulk_used, VD_SHM_BULK);
+    if (end > VD_SHM_BULK || (end > SHORT_LAP && !vd_shm_streaming(tx) && bulk_is_free(tx, next_lap + SHORT_LAP / 2)))
+        return next_lap;
+    return tx->bulk_used;
 }
 
 bool vd_shm_is_clear(struct vd_link *link)
@@ -120,14 +138,8 @@ static bool send_by_bulk(struct vd_shm *shm, enum vd_shm_kind kind, const struct
     const size_t len = load->data->left < size + size / 2 ? load->data->left : size;
     const size_t lead = vd_round_up(load->head_len, VD_CACHE_LINE);
     const size_t span = lead + vd_round_up(len, VD_CACHE_LINE);
-    const uint64_t start =
-        tx->bulk_used % VD_SHM_BULK + span <= VD_SHM_BULK ? tx->bulk_used : vd_round_up(tx->bulk_used, VD_SHM_BULK);
-    if (start + span - tx->bulk_taken > VD_SHM_BULK) {
-        tx->bulk_taken = vd_min(atomic_load_explicit(&tx->area->bulk_taken, memory_order_acquire), tx->bulk_used);
-        if (start + span - tx->bulk_taken > VD_SHM_BULK)
-            return false;
-    }
-    if (!vd_shm_fits(shm, VD_SHM_PIECE))
+    const uint64_t start = next_in_bulk(tx, span);
+    if (!bulk_is_free(tx, start + span) || !vd_shm_fits(shm, VD_SHM_PIECE))
         return false;
     piece->place = VD_SHM_IN_BULK;
     piece->offset = start + lead - load->head_len;
