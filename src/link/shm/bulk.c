@@ -13,11 +13,19 @@
 
 #define REST_MS 1000 /* long enough for the page faults of a new start not to count */
 #define SAMPLE_BYTES (128 * VD_KIB)
-#define FAR_NS 75                   /* neighbours take about 25 ns, and cores on different dies 120 */
+#define FAR_NS 85 /* neighbours take about 35 ns, and cores on different dies 120 */
+#define HIT_NS 30
 #define PAST_CACHE_MIN (3 * VD_KIB) /* in an exchange, whose next lines are warmed while it waits */
 #define PAST_CACHE_MIN_STREAM VD_KIB
-#define VOTES_MAX 3
+#define FULL_VOTE 8
+#define VOTES_MAX (3 * FULL_VOTE)
 #define SAMPLE_GAP_NS (10 * VD_NS_PER_US) /* a load that follows another closely may find the line prefetched */
+
+/* Up to half of all samples find the line prefetched, whatever the distance, so a very quick one counts for little. */
+static int vote_of(int64_t cost)
+{
+    return cost > FAR_NS ? FULL_VOTE : cost > HIT_NS ? -FULL_VOTE : -1;
+}
 
 /* Times a load from a line that the reader has written since our last look, less a load that hits. */
 void vd_shm_measure_distance(struct vd_shm_tx *tx)
@@ -34,12 +42,11 @@ void vd_shm_measure_distance(struct vd_shm_tx *tx)
     if (seen == distance->last_seen)
         return;
     distance->last_seen = seen;
-    if (cost > FAR_NS && distance->votes < VOTES_MAX)
-        distance->votes++;
-    else if (cost <= FAR_NS && distance->votes > 0)
-        distance->votes--;
-    if (distance->votes == 0 || distance->votes == VOTES_MAX)
-        distance->far = distance->votes == VOTES_MAX;
+    distance->votes += vote_of(cost);
+    if (distance->votes <= 0 || distance->votes >= VOTES_MAX) {
+        distance->far = distance->votes > 0;
+        distance->votes = distance->far ? VOTES_MAX : 0;
+    }
 }
 
 #ifdef __x86_64__
