@@ -14,7 +14,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-enum { RING = 4096, BULK = 36864, AREA_LEN = BULK + 512 * 1024, STATE = 260, MARK = 3584 };
+enum { RING = 4096, BULK = 36864, AREA_LEN = BULK + 0x200000, STATE = 260, MARK = 3584 };
 #define WORD(kind, len) U32(len), kind, 0xc3, 0xa7, 0xd5
 #define SECOND_LAP_WORD(kind, len) U32(len), kind, 0x3c, 0x58, 0x2a
 
@@ -122,8 +122,8 @@ static void messages_pass_both_ways_and_round_the_ring(void **unused)
     completes(VD_OP_CONNECT, 0);
 
     put_at(ours + RING + 32, BYTES(WORD(1, 10), 1, 0x12, 0, 0, U32(0), 'o', 'n'));
-    put_at(ours + BULK + 128, BYTES(1, 0x12, 0, 0, U32(1), 'e', ' '));
-    put_at(ours + RING + 64, BYTES(WORD(3, 40), U32(0), U32(1), U64(0), U64(10), U32(10), U32(0), U64(128)));
+    put_at(ours + BULK + 0x1f0080, BYTES(1, 0x12, 0, 0, U32(1), 'e', ' '));
+    put_at(ours + RING + 64, BYTES(WORD(3, 40), U32(0), U32(1), U64(0), U64(10), U32(10), U32(0), U64(0x3f0080)));
     put_at(ours + RING + 128, BYTES(WORD(2, 0)));
     put_at(ours + RING, BYTES(SECOND_LAP_WORD(1, 10), 1, 0x12, 0, 0, U32(2), 'b', 'y'));
     ring_bell();
@@ -132,7 +132,7 @@ static void messages_pass_both_ways_and_round_the_ring(void **unused)
         completes(VD_OP_RECV, 0);
     }
     assert_string_equal(text, "one by");
-    const uint8_t taken[] = {U64(32768 + 32), U64(138)};
+    const uint8_t taken[] = {U64(32768 + 32), U64(0x3f008a)};
     assert_memory_equal(ours, taken, sizeof(taken));
 
     assert_status(vd_send_tagged(conn, "8 bytes!", 8, 7, NULL), 0);
