@@ -394,8 +394,9 @@ static struct region begin_get(struct side *s, uint8_t *buf, size_t len)
 static void a_get_never_returns_what_was_written_after_deregistration(struct side *s)
 {
     static const char later[] = "written afterwards";
-    for (size_t kind = KIND_COUNT - 2; kind < KIND_COUNT; kind++) {
-        const size_t len = kinds[kind];
+    const size_t lens[] = {kinds[KIND_COUNT - 2], 5 * MIB}; /* an answer that a link takes at once, and one too long */
+    for (size_t n = 0; n < COUNT_OF(lens); n++) {
+        const size_t len = lens[n];
         uint8_t *buf = buffer(len);
         const struct region region = begin_get(s, buf, len);
         if (is_server) {
