@@ -2,11 +2,13 @@
 /* Completion queues. */
 #include "endpoint.h"
 
+#include <sched.h>
 #include <stdlib.h>
 
 #define FIRST_CAPACITY 256
 #define LEAST_BATCH 16        /* for a reader of one entry at a time, the backlog is cheaper than a poll for each */
 #define LEAST_LIMIT (1 << 18) /* MPI asks for 100 entries and has far more operations under way */
+#define YIELD_AFTER 512       /* empty reads, which take some 10 us */
 
 static bool grow(struct vf_cq *cq)
 {
@@ -153,13 +155,26 @@ static VF_NOINLINE ssize_t read_any(struct vf_cq *cq, void *buf, size_t count, f
     }
 }
 
+/*
+ * Returns @rc. MPIs wait for a send by reading without pause, so with more ranks than cores each large message would
+ * cost a time slice before its receiver could run.
+ */
+VF_INLINE ssize_t yield_if_idle(struct vf_cq *cq, ssize_t rc)
+{
+    const unsigned empty = rc == -FI_EAGAIN ? atomic_load_explicit(&cq->empty_reads, memory_order_relaxed) + 1 : 0;
+    atomic_store_explicit(&cq->empty_reads, empty % YIELD_AFTER, memory_order_relaxed);
+    if (VF_UNLIKELY(empty == YIELD_AFTER))
+        sched_yield();
+    return rc;
+}
+
 static ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources)
 {
     struct vf_cq *cq = (struct vf_cq *)fid;
     vf_lock(cq->waitable.domain);
     const ssize_t rc = read_any(cq, buf, count, sources);
     vf_unlock(cq->waitable.domain);
-    return rc;
+    return yield_if_idle(cq, rc);
 }
 
 static VF_NOINLINE ssize_t read_rest(struct vf_cq *cq, const struct vd_completion *batch, size_t count, void *buf,
@@ -182,7 +197,8 @@ VF_INLINE ssize_t read_sized(struct fid_cq *fid, void *buf, size_t max, size_t e
     ep->refused = false;
     const size_t count = vd_poll(ep->worker, batch, batch_size(max));
     if (count == 0)
-        return -FI_EAGAIN;
+        return yield_if_idle(cq, -FI_EAGAIN);
+    atomic_store_explicit(&cq->empty_reads, 0, memory_order_relaxed);
     const size_t given = read_directly(cq, ep, batch, count, &reader);
     return VF_LIKELY(given == count) ? (ssize_t)given : read_rest(cq, batch + given, count - given, buf, given, max);
 }

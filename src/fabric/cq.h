@@ -25,6 +25,7 @@ struct vf_cq {
     size_t limit; /* with this many unread, the endpoints leave completions in their workers, which then push back */
     bool overrun; /* an entry was lost for want of memory */
     atomic_bool signalled;
+    atomic_uint empty_reads; /* in a row */
 };
 
 int vf_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **out, void *context);

@@ -3,6 +3,9 @@
 #include "node.h"
 
 #include <pthread.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #define THREADS 3
 #define ROUNDS 300
@@ -38,6 +41,42 @@ PAIR_TEST(a_blocking_read_sleeps, 0)
 PAIR_TEST(a_blocking_read_sleeps_under_automatic_progress, .progress = FI_PROGRESS_AUTO)
 {
     sleep_then_wake(node);
+}
+
+static _Thread_local unsigned yields;
+
+/* Takes the place of the C library's, for the provider too. */
+__attribute__((visibility("default"))) int sched_yield(void)
+{
+    yields++;
+    return (int)syscall(SYS_sched_yield);
+}
+
+static void read_in_vain(struct node *node)
+{
+    struct fi_cq_tagged_entry entry;
+    node_greet(node, node->other);
+    for (int spell = 0; spell < 3; spell++) {
+        post(fi_recv(node->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
+        post(fi_inject(node->ep, NULL, 0, node->other));
+        while (fi_cq_read(node->cq, &entry, 1) != 1)
+            continue;
+        yields = 0;
+        for (int i = 1; i <= 600; i++) {
+            assert_status(fi_cq_read(node->cq, &entry, 1), -FI_EAGAIN);
+            assert_int_equal(yields, i / 512);
+        }
+    }
+}
+
+PAIR_TEST(a_long_run_of_empty_reads_yields, .threading = FI_THREAD_DOMAIN)
+{
+    read_in_vain(node);
+}
+
+PAIR_TEST(a_long_run_of_empty_reads_yields_with_a_lock, .threading = FI_THREAD_SAFE)
+{
+    read_in_vain(node);
 }
 
 static void sleep_on_descriptor(struct node *node)
@@ -224,6 +263,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(a_blocking_read_sleeps),
         TEST(a_blocking_read_sleeps_under_automatic_progress),
+        TEST(a_long_run_of_empty_reads_yields),
+        TEST(a_long_run_of_empty_reads_yields_with_a_lock),
         TEST(the_descriptor_wakes_for_every_message),
         TEST(the_descriptor_wakes_under_automatic_progress),
         TEST(a_signal_ends_a_blocking_read),
