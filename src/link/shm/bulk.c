@@ -11,7 +11,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define REST_MS 1000 /* long enough for the page faults of a new start not to count */
+#define REST_MS 1000
+#define REST_DOUBLINGS_MAX 5
 #define SAMPLE_BYTES (128 * VD_KIB)
 #define FAR_NS 85 /* neighbours take about 35 ns, and cores on different dies 120 */
 #define HIT_NS 30
@@ -83,6 +84,13 @@ static bool fill_past_cache(struct vd_shm_tx *tx, uint8_t *to, const uint8_t *he
 }
 #endif
 
+/* A new start costs page faults, so a connection that keeps coming back gets ever more time. */
+static void await_rest(struct vd_shm *shm)
+{
+    const int ms = REST_MS << vd_min(shm->tx.rests, REST_DOUBLINGS_MAX);
+    vd_timer_start(shm->link.worker, &shm->tx.bulk_timer, vd_deadline(ms));
+}
+
 /* The pages leave the reader's mapping too. Those of a thousand idle connections would take a gigabyte. */
 static void release_if_at_rest(struct vd_timer *timer)
 {
@@ -91,9 +99,11 @@ static void release_if_at_rest(struct vd_timer *timer)
     const uint64_t taken = atomic_load_explicit(&tx->area->bulk_taken, memory_order_acquire);
     if (tx->bulk_used != tx->bulk_seen || vd_round_up(taken, VD_CACHE_LINE) != tx->bulk_used) {
         tx->bulk_seen = tx->bulk_used;
-        vd_timer_start(shm->link.worker, timer, vd_deadline(REST_MS));
+        await_rest(shm);
         return;
     }
+    tx->rests++;
+    tx->bulk_carried = 0;
     uint8_t *first_page = (uint8_t *)vd_round_up((uintptr_t)tx->area->bulk, getpagesize());
     madvise(first_page, tx->area->bulk + VD_SHM_BULK - first_page, MADV_REMOVE);
 }
@@ -103,7 +113,7 @@ bool vd_shm_fill_bulk(struct vd_shm *shm, uint8_t *to, const uint8_t *head, size
 {
     if (VD_UNLIKELY(!vd_timer_running(&shm->tx.bulk_timer))) {
         shm->tx.bulk_timer.fire = release_if_at_rest;
-        vd_timer_start(shm->link.worker, &shm->tx.bulk_timer, vd_deadline(REST_MS));
+        await_rest(shm);
     }
 #ifdef __x86_64__
     if (fill_past_cache(&shm->tx, to, head, head_len, data, len))

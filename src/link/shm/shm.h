@@ -31,7 +31,9 @@ struct vd_shm_tx {
     unsigned unanswered;              /* records since we last read one */
     uint64_t bulk_used, bulk_taken;
     struct vd_timer bulk_timer; /* runs while the bulk area has pages */
-    uint64_t bulk_seen;         /* `bulk_used` when that last fired */
+    uint64_t bulk_carried;      /* bytes since it had none */
+    uint64_t bulk_seen;         /* `bulk_used` when the timer last fired */
+    unsigned rests;             /* after which the pages were given back */
     struct vd_shm_distance {
         uint64_t next_sample; /* in bulk bytes */
         uint64_t sampled;     /* when */

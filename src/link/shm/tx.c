@@ -10,6 +10,7 @@
 #define BULK_PIECE_MIN VD_SHM_MAX_NOW /* a message that is sent now is one piece */
 #define BULK_PIECE_MAX (32 * VD_KIB)
 #define SHORT_LAP (512 * VD_KIB)
+#define LONG_STREAM (32 * VD_MIB)
 #define WARM_MAX (8 * VD_KIB)
 #define SLICE (2 * VD_MIB)               /* copied in one call, so that other links get their turn */
 #define WRITABLE_SPACE (VD_SHM_RING / 4) /* a blocked sender resumes in bursts, not record by record */
@@ -56,20 +57,21 @@ static bool bulk_is_free(struct vd_shm_tx *tx, uint64_t end)
     return end - tx->bulk_taken <= VD_SHM_BULK;
 }
 
-/* Twice the most that a piece takes, since one that does not fit before the end starts again at the beginning. */
-static bool has_bulk_room(struct vd_shm_tx *tx)
+/*
+ * Where a piece of @span goes. Only a stream gains by the whole area, and only a long one enough to pay for faulting it
+ * in. The others keep to its start, which also spares the cache when there are many peers.
+ */
+static uint64_t next_in_bulk(const struct vd_shm_tx *tx, size_t span)
 {
-    return bulk_is_free(tx, tx->bulk_used + 2 * BULK_PIECE_MIN);
+    const size_t lap = vd_shm_streaming(tx) && tx->bulk_carried >= LONG_STREAM ? VD_SHM_BULK : SHORT_LAP;
+    return tx->bulk_used % VD_SHM_BULK + span <= lap ? tx->bulk_used : vd_round_up(tx->bulk_used, VD_SHM_BULK);
 }
 
-/* Where a piece of @span goes. Only a stream gains by the whole area, so exchanges with many peers spare the cache. */
-static uint64_t next_in_bulk(struct vd_shm_tx *tx, size_t span)
+/* For any message that is sent as one piece. */
+static bool has_bulk_room(struct vd_shm_tx *tx)
 {
-    const size_t end = tx->bulk_used % VD_SHM_BULK + span;
-    const uint64_t next_lap = vd_round_up(tx->bulk_used, VD_SHM_BULK);
-    if (end > VD_SHM_BULK || (end > SHORT_LAP && !vd_shm_streaming(tx) && bulk_is_free(tx, next_lap + SHORT_LAP / 2)))
-        return next_lap;
-    return tx->bulk_used;
+    const size_t span = VD_LINK_HEAD + VD_SHM_MAX_NOW;
+    return bulk_is_free(tx, next_in_bulk(tx, span) + span);
 }
 
 bool vd_shm_is_clear(struct vd_link *link)
@@ -145,6 +147,7 @@ static bool send_by_bulk(struct vd_shm *shm, enum vd_shm_kind kind, const struct
     piece->offset = start + lead - load->head_len;
     piece->len = load->head_len + len;
     tx->bulk_used = start + span;
+    tx->bulk_carried += span;
     const bool cached =
         vd_shm_fill_bulk(shm, tx->area->bulk + start % VD_SHM_BULK + lead, load->head, load->head_len, load->data, len);
     vd_shm_write_piece(shm, kind, piece);
