@@ -51,11 +51,25 @@ struct reader {
     size_t count, max;
 };
 
+/*
+ * Each format is the start of the next. With a constant size the other stores, and the work of computing them, fall
+ * away. A memcpy() would go by way of the stack, and stall on loading what has just been stored there.
+ */
 VF_INLINE void give(struct reader *reader, const struct fi_cq_tagged_entry *entry, fi_addr_t source)
 {
-    void *out = reader->entries + reader->count * reader->entry_size;
-    /* With a constant size the other stores, and the work of computing them, fall away. */
-    memcpy(out, entry, reader->entry_size);
+    const size_t size = reader->entry_size;
+    struct fi_cq_tagged_entry *out = (void *)(reader->entries + reader->count * size);
+    out->op_context = entry->op_context;
+    if (size >= sizeof(struct fi_cq_msg_entry)) {
+        out->flags = entry->flags;
+        out->len = entry->len;
+    }
+    if (size >= sizeof(struct fi_cq_data_entry)) {
+        out->buf = entry->buf;
+        out->data = entry->data;
+    }
+    if (size >= sizeof(struct fi_cq_tagged_entry))
+        out->tag = entry->tag;
     if (reader->sources)
         reader->sources[reader->count] = source;
     reader->count++;
