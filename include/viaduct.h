@@ -217,7 +217,11 @@ void vd_worker_destroy(struct vd_worker *worker);
  */
 const char *vd_worker_error(struct vd_worker *worker);
 
-/** Make progress and move up to @max completions to @out. With @max 0 it only makes progress. Return: their number. */
+/**
+ * Make progress and move up to @max completions to @out. With @max 0 it only makes progress. One call does a bounded
+ * amount of work, so even what has arrived may take several.
+ * Return: their number.
+ */
 int vd_poll(struct vd_worker *worker, struct vd_completion *out, int max);
 
 /**

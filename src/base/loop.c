@@ -18,6 +18,7 @@
 #define EPOLL_INTERVAL_MAX 2048
 #define LOOK_INTERVAL_MAX 32
 #define IDLE_TICKS_MAX 3
+#define SIT_OUT_MAX 15
 #define FREE_POLLING_COST 4 /* polling this little is cheaper than the system call that ends a doze */
 
 static pthread_once_t barrier_once = PTHREAD_ONCE_INIT;
@@ -271,6 +272,17 @@ bool vd_loop_look_around(struct vd_worker *worker, int cost)
     worker->look_interval = tick == worker->tick ? (int)vd_min(2 * worker->look_interval + 1, LOOK_INTERVAL_MAX) : 0;
     worker->look_credit = worker->look_interval;
     return (cost == 0 || worker->epoll_credit <= 0 || tick != worker->tick) && check_kernel(worker, tick);
+}
+
+/* Lulls may follow each other, and a program may poll rarely, so both rounds and time are bounded. */
+bool vd_loop_sit_out(struct vd_worker *worker)
+{
+    const bool late = clock_tick() != worker->tick;
+    worker->lull--;
+    worker->sat_out = late || worker->sat_out == SIT_OUT_MAX ? 0 : worker->sat_out + 1;
+    if (late)
+        worker->look_credit = 0;
+    return worker->sat_out > 0;
 }
 
 static bool has_unannounced_work(const struct vd_worker *worker)

@@ -38,6 +38,8 @@ int vd_loop_open(struct vd_worker *worker);
 void vd_loop_close(struct vd_worker *worker);
 /* The clock, and if they are due epoll and the timers. @cost is that of this round's polling. */
 bool vd_loop_look_around(struct vd_worker *worker, int cost);
+/* Counts a round of a lull, and returns whether it is to read nothing. */
+bool vd_loop_sit_out(struct vd_worker *worker);
 void vd_loop_fire_timers(struct vd_worker *worker);
 void vd_loop_run_tasks(struct vd_worker *worker);
 /* Hands every poller over to epoll. Returns false if there is work instead. */
@@ -49,6 +51,7 @@ void vd_loop_announce(struct vd_worker *worker, bool always);
 static inline void vd_loop_expect_events(struct vd_worker *worker)
 {
     worker->look_credit = worker->epoll_credit = 0;
+    vd_worker_end_lull(worker);
 }
 
 static inline bool vd_loop_stalled(const struct vd_worker *worker)
@@ -68,6 +71,10 @@ VD_INLINE bool vd_loop_progress(struct vd_worker *worker)
     }
     if (VD_UNLIKELY(vd_loop_stalled(worker))) {
         vd_loop_fire_timers(worker);
+        return worked;
+    }
+    if (VD_UNLIKELY(worker->lull > 0) && vd_loop_sit_out(worker)) {
+        worker->round++;
         return worked;
     }
 

@@ -90,6 +90,7 @@ struct vd_worker {
     struct vd_node pollers, tasks;
     struct vd_node *poll_next;
     unsigned poller_count;
+    uint16_t lull, sat_out;           /* rounds of a lull that are left, and rounds in a row that have read nothing */
     int look_credit, look_interval;   /* until the next look at the clock, */
     int epoll_credit, epoll_interval; /* and at epoll, in the units of a poller's cost */
     uint64_t tick;
@@ -135,6 +136,24 @@ static inline void vd_worker_leave(struct vd_worker *worker)
  * and never from a callback. Other threads may run meanwhile. Returns 0 or -ETIMEDOUT.
  */
 int vd_worker_run_until(struct vd_worker *worker, bool (*done)(void *arg), void *arg, uint64_t deadline);
+
+#define VD_LULL_ROUNDS 4
+
+/*
+ * The program has a message to deal with and no receive waiting, so what we read now would have to be held. The next
+ * few rounds leave it in the links. Otherwise a program that receives one message at a time, and polls more than once
+ * for each, falls ever further behind a fast sender and copies everything twice, at a tenth of the speed.
+ */
+static inline void vd_worker_lull(struct vd_worker *worker)
+{
+    worker->lull = VD_LULL_ROUNDS;
+}
+
+/* The program is waiting for input. */
+static inline void vd_worker_end_lull(struct vd_worker *worker)
+{
+    worker->lull = worker->sat_out = 0;
+}
 
 /* Records the worker's `cause`, which the user does not see, and returns @status. */
 int vd_worker_fail(struct vd_worker *worker, int status, const char *format, ...) VD_PRINTF(3, 4);

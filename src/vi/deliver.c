@@ -83,7 +83,7 @@ VD_INLINE bool deliver_at_once(struct vd_link *link, const uint8_t *data, size_t
         (way == QUICK || !take_any(conn, flags, tag, payload_len, &receive)))
         return false;
     if (way == QUICK ? vd_lineup_for(conn->engine, flags)->count == 0 : vd_none_posted(conn->engine, flags))
-        link->enough = true;
+        vd_ran_out_of_receives(link);
     conn->rx.sequence++;
     const bool credit_due = vd_credit_earn(conn, vd_credit_cost(payload_len));
     fill(queue->next++, conn, receive, data, payload_len, tag, flags);
@@ -152,7 +152,8 @@ VD_INLINE size_t deliver_run(struct vd_link *link, const struct vd_run *run, uns
     conn->rx.sequence += count;
     conn->rx.owed_messages += count;
     vd_lineup_drop(lineup, count);
-    link->enough = lineup->count == 0;
+    if (lineup->count == 0)
+        vd_ran_out_of_receives(link);
     return count;
 }
 

@@ -103,4 +103,11 @@ void vd_target_on_atomic(struct vd_conn *conn, const struct vd_packet *packet);
 void vd_target_on_map(struct vd_conn *conn, const struct vd_packet *packet);
 void vd_target_put_arrived(struct vd_conn *conn, void *buf, uint64_t len, uint64_t imm);
 
+/* Lets the program post the next receive before more is read. */
+VD_INLINE void vd_ran_out_of_receives(struct vd_link *link)
+{
+    link->enough = true;
+    vd_worker_lull(link->worker);
+}
+
 #endif

@@ -140,7 +140,7 @@ void vd_receive_filled(struct vd_conn *conn, struct vd_receive *receive)
             vd_control_report(conn, VD_REPORT_RESULT, report_id, result, 0);
     }
     if (conn->link && vd_none_posted(conn->engine, flags))
-        conn->link->enough = true;
+        vd_ran_out_of_receives(conn->link);
     if (breaks)
         vd_conn_break(conn, id, status);
     if (conn->state == VD_CONN_OPEN)

@@ -86,9 +86,11 @@ static int place(struct vd_engine *engine, struct vd_receive *receive)
         const bool spent = slice == receive || receive->multi.retired;
         vd_message_unhold(message);
         vd_message_deliver(message, slice);
+        vd_worker_lull(engine->worker);
         if (spent)
             return 0;
     }
+    vd_worker_end_lull(engine->worker);
     if (status == 0 && pattern->source != VD_ANY_SOURCE)
         status = vd_source_status(engine, pattern->source);
     if (status == 0)
@@ -132,6 +134,7 @@ VD_INLINE bool post_at_once(struct vd_engine *engine, void *buf, size_t len, uns
     if (VD_UNLIKELY(!buf) && len > 0)
         return false;
     vd_lineup_add(lineup, (struct vd_plain){buf, len, context, pattern});
+    vd_worker_end_lull(engine->worker);
     return true;
 }
 
@@ -256,6 +259,10 @@ int vd_probe(struct vd_worker *worker, const struct vd_recv_args *args, struct v
 {
     vd_worker_enter(worker);
     const int status = probe(vd_engine_if_any(worker), args, info, claim);
+    if (status == 0)
+        vd_worker_lull(worker);
+    else
+        vd_worker_end_lull(worker);
     vd_worker_leave(worker);
     return status;
 }

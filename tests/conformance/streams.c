@@ -91,9 +91,70 @@ static void a_burst_beyond_the_credit_waits_for_more_instead_of_going_as_headers
     expect_all(s, is_server ? VD_OP_RECV : VD_OP_SEND, is_server ? count - unmatched : count);
 }
 
+static void inject_numbers(struct side *s, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        side_post(s, vd_inject(s->conn, &i, sizeof(i)));
+}
+
+static void take_number(struct side *s, size_t expected)
+{
+    size_t number = SIZE_MAX;
+    post_recv(s, &number, sizeof(number), 0);
+    assert_status(vd_await(s->worker, VD_OP_RECV, NULL, patience_ms()), 0);
+    assert_int_equal(number, expected);
+}
+
+/* As an MPI does, which polls until it finds nothing and then once more. */
+static void a_receiver_of_one_message_at_a_time_leaves_the_rest_in_the_link(struct side *s)
+{
+    const size_t count = 500;
+    const size_t taken = 20;
+    const size_t polls = 3; /* for each message, and each may bring in one more */
+    if (config->remote)
+        skip_because("a card hands over all that has arrived");
+    meet(s, NULL);
+    peer_barrier(&s->peer);
+    if (!is_server)
+        inject_numbers(s, count);
+    peer_barrier(&s->peer);
+    if (!is_server)
+        return;
+    for (size_t i = 0; i < taken; i++) {
+        take_number(s, i);
+        for (size_t poll = 1; poll < polls; poll++)
+            vd_poll(s->worker, NULL, 0);
+    }
+    size_t held = 0;
+    for (struct vd_completion info; vd_probe(s->worker, &(struct vd_recv_args){0}, &info, NULL) == 0; held++)
+        post_recv(s, NULL, 0, .flags = VD_DISCARD);
+    assert_in_range(held, 0, taken * polls);
+}
+
+static void a_receiver_that_works_off_held_messages_still_serves_its_peer(struct side *s)
+{
+    const size_t count = 200;
+    if (config->remote)
+        skip_because("on a card a put does not start until its initiator polls");
+    meet(s, NULL);
+    const struct region region = share(s, 1, VD_REMOTE_WRITE);
+    if (!is_server)
+        inject_numbers(s, count);
+    catch_up(s);
+    peer_barrier(&s->peer);
+    if (!is_server)
+        post_put(s, "!", 1, &region, 0, .flags = VD_INJECT);
+    peer_barrier(&s->peer);
+    for (size_t i = 0; is_server && i < count; i++)
+        take_number(s, i);
+    assert_that(!is_server || region.memory[0] == '!');
+}
+
 const struct test_case stream_cases[] = {
     CASE(a_polling_receiver_gets_each_burst_whole_and_in_order),
     CASE(a_sleeping_receiver_gets_each_burst_whole_and_in_order),
     CASE(a_burst_beyond_the_credit_waits_for_more_instead_of_going_as_headers),
+    CASE(a_receiver_of_one_message_at_a_time_leaves_the_rest_in_the_link),
+    CASE(a_receiver_that_works_off_held_messages_still_serves_its_peer),
     {0},
 };

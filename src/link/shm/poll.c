@@ -5,6 +5,7 @@
 #define BATCH_BYTES (VD_SHM_RING / 8) /* of ring; then space is returned, and other links get their turn */
 #define BATCH_PAYLOAD (2 * VD_MIB)
 #define SHORT_MAX 512
+#define RETURN_EVERY VD_KIB
 #define FENCED_BATCHES 64 /* a reader that sleeps this often is better served by fences than by membarrier() */
 
 /* See trail(). */
@@ -96,7 +97,7 @@ VD_INLINE bool end_reading(struct vd_shm *shm)
         return true;
     atomic_store_explicit(&rx->area->ring_taken, position, memory_order_release);
     vd_shm_notify(shm, VD_SHM_BELL_SPACE);
-    if (VD_UNLIKELY(position - rx->stream_from >= TRAIL_AFTER + rx->trail_delay))
+    if (VD_UNLIKELY(position - rx->stream_from >= TRAIL_AFTER + rx->trail_delay) && !shm->link.enough)
         shm->poller.poll = trail;
     if (VD_UNLIKELY(rx->fenced_batches > 0) && --rx->fenced_batches == 0)
         atomic_store_explicit(&rx->area->bell, 0, memory_order_relaxed);
@@ -109,7 +110,8 @@ VD_INLINE bool end_reading(struct vd_shm *shm)
 static VD_NOINLINE bool take_what_is_there(struct vd_shm *shm, uint64_t word)
 {
     const uint64_t len = word - vd_shm_word(VD_SHM_MESSAGE, 0);
-    const uint8_t *batch_end = shm->rx.at + BATCH_BYTES;
+    const uint8_t *first = shm->rx.at;
+    const uint8_t *batch_end = first + BATCH_BYTES;
     const bool is_short = len <= SHORT_MAX && vd_shm_record_end(shm->rx.at, len) <= quick_end(shm, batch_end);
     shm->link.enough = false;
     if (shm->tx.unanswered > 0)
@@ -117,9 +119,13 @@ static VD_NOINLINE bool take_what_is_there(struct vd_shm *shm, uint64_t word)
     shm->tx.unanswered = 0;
     if (VD_LIKELY(is_short))
         take_message(shm, len);
+    const bool may_defer = is_short && shm->link.enough && !shm->tx.waiting && shm->rx.fenced_batches == 0;
     if (VD_UNLIKELY(!is_short || (!shm->link.enough && peek(&shm->rx, &word))))
         take_batch(shm, word, batch_end - shm->rx.at);
     __builtin_prefetch(shm->rx.at); /* for the next poll, which may come before the answer does */
+    /* A writer that waits for space watches our position, so each store to that would cost a crossing. */
+    if (may_defer && (uintptr_t)shm->rx.at / RETURN_EVERY == (uintptr_t)first / RETURN_EVERY)
+        return true;
     return end_reading(shm);
 }
 
