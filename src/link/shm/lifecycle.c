@@ -27,7 +27,6 @@ static void stop_as(struct vd_shm *shm, enum vd_shm_state state)
     vd_poller_stop(worker, &shm->poller);
     vd_watch_stop(worker, &shm->watch);
     vd_timer_stop(worker, &shm->timer);
-    vd_timer_stop(worker, &shm->tx.bulk_timer);
     if (shm->tx.area) {
         atomic_store(&shm->tx.area->state, state);
         vd_shm_revoke(shm);
@@ -90,6 +89,7 @@ static void stop_link(struct vd_link *link)
 static void free_link(struct vd_link *link)
 {
     struct vd_shm *shm = vd_shm_of(link);
+    vd_timer_stop(link->worker, &shm->tx.bulk_timer);
     if (shm->tx.area)
         munmap(shm->tx.area, sizeof(*shm->tx.area));
     if (shm->rx.area)
