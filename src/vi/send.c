@@ -181,7 +181,7 @@ static VD_NOINLINE int send_message(struct vd_conn *conn, const struct vd_send_a
     vd_worker_enter(conn->worker);
     const void *buf = is_plain(args) ? args->iov->iov_base : NULL;
     const size_t len = is_plain(args) ? args->iov->iov_len : SIZE_MAX;
-    uint8_t *room = fits_in_place(conn, buf, len, args->flags)
+    uint8_t *room = (buf || len == 0) && fits_in_place(conn, buf, len, args->flags)
                         ? vd_link_reserve(conn->link, vd_eager_size(VD_LAYOUT_SEQUENCED, args->flags) + len)
                         : NULL;
     int status = 0;
