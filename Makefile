@@ -18,7 +18,7 @@ compare_packages := $(dev_packages) libucx-dev ucx-utils libfabric-bin gnuplot-n
 interop_packages := $(dev_packages) iproute2 tshark jq libfabric-bin openmpi-bin libopenmpi-dev hpcc netpipe-openmpi \
 	smbclient samba-vfs-modules samba-common-bin
 fuzz_packages := $(dev_packages) clang libclang-rt-dev
-lint_packages := $(test_packages) clang-format clang-tidy git
+lint_packages := $(test_packages) clang-format clang-tidy git libucx-dev
 deb_packages := $(build_packages) dpkg-dev file
 abi_packages := $(build_packages) abigail-tools
 package_packages := $(deb_packages) clang git libfabric-bin
