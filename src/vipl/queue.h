@@ -24,6 +24,14 @@ ALWAYS_INLINE void write_status(struct vi *vi, struct work *work, bool is_recv)
     __atomic_store_n(&control->Status, work->status, __ATOMIC_RELEASE); /* programs spin on it */
 }
 
+ALWAYS_INLINE void remove_head(struct nic *nic, struct queue *queue, struct work *work)
+{
+    queue->head = work->next;
+    queue->count--;
+    work->next = nic->spare_work;
+    nic->spare_work = work;
+}
+
 ALWAYS_INLINE VIP_RETURN dequeue(struct nic *nic, struct queue *queue, VIP_DESCRIPTOR **out)
 {
     struct work *work = queue->head;
@@ -32,10 +40,7 @@ ALWAYS_INLINE VIP_RETURN dequeue(struct nic *nic, struct queue *queue, VIP_DESCR
         return VIP_DESCRIPTOR_ERROR;
     if (work == queue->unpublished)
         return VIP_NOT_DONE;
-    queue->head = work->next;
-    queue->count--;
-    work->next = nic->spare_work;
-    nic->spare_work = work;
+    remove_head(nic, queue, work);
     *out = work->desc;
     return work->status & VIP_STATUS_ERROR_MASK ? VIP_DESCRIPTOR_ERROR : VIP_SUCCESS;
 }
