@@ -110,24 +110,23 @@ ALWAYS_INLINE bool is_usual_arrival(const struct vi *vi, const struct work *work
                                     const struct vd_completion *completion)
 {
     const struct queue *queue = &vi->recv;
-    return !(completion->flags & (VD_BY_PUT | VD_IMM)) && work->recalls == 0 && !work->scattered && work->home &&
-           work->data && vi->state == VIP_STATE_CONNECTED && !queue->unissued && !queue->cq &&
-           STAILQ_EMPTY(&queue->asked) && LIST_EMPTY(&queue->waiters) && !(work->next && work_done(work->next));
+    return !(completion->flags & (VD_BY_PUT | VD_IMM)) && work->recalls == 0 && work->home &&
+           vi->state == VIP_STATE_CONNECTED && !queue->unissued && !queue->cq && STAILQ_EMPTY(&queue->asked) &&
+           LIST_EMPTY(&queue->waiters) && !(work->next && work_done(work->next));
 }
 
 /* Completes, publishes and dequeues such a receive in one go, which saves 2 to 4 ns of latency. */
 ALWAYS_INLINE VIP_DESCRIPTOR *take_arrival(struct nic *nic, struct vi *vi, struct work *work, size_t len)
 {
-    VIP_DESCRIPTOR *desc = work->desc;
-    desc->CS.Length = (VIP_UINT32)len;
-    __atomic_store_n(&desc->CS.Status, VIP_STATUS_OP_RECEIVE | VIP_STATUS_DONE, __ATOMIC_RELEASE);
-    work->data->posted--;
-    work->home->posted--;
+    drop_data(nic, work);
+    work->len = (uint32_t)len;
+    work->status = VIP_STATUS_OP_RECEIVE | VIP_STATUS_DONE;
+    write_status(vi, work, true);
     vi->in_engine--;
     nic->receives--;
     vi->recv.unpublished = work->next;
     remove_head(nic, &vi->recv, work);
-    return desc;
+    return work->desc;
 }
 
 ALWAYS_INLINE VIP_RETURN poll_queue(struct nic *nic, struct vi *vi, bool is_recv, VIP_DESCRIPTOR **out)
